@@ -1,0 +1,42 @@
+PYTHON ?= python3
+export PYTHON
+export PATH := $(CURDIR)/.venv/bin:$(PATH)
+PIP := .venv/bin/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt
+
+.PHONY: demo test test-flang bench
+
+demo: .venv/fortap-installed
+	@scripts/need gfortran
+	@rm -rf build/demo
+	.venv/bin/fortap run examples/shallow_water --routine advance --calls 1,20-:20 -o build/demo
+	.venv/bin/fortap ls build/demo --short
+	.venv/bin/fortap show build/demo advance_out courant --call 60
+	.venv/bin/python examples/shallow_water/check_port.py build/demo
+
+test: .venv/test-installed
+	@scripts/need gfortran mpi cmake ninja
+	.venv/bin/ruff check .
+	.venv/bin/ruff format --check .
+	.venv/bin/mypy
+	.venv/bin/lint-imports --no-logo
+	.venv/bin/pytest -q -n auto
+
+test-flang: .venv/test-installed
+	@scripts/need flang-22
+	FORTAP_TEST_FC=flang-22 .venv/bin/pytest -q -n auto -m "not gfortran"
+
+bench: .venv/bench-installed
+	@scripts/need gfortran
+	.venv/bin/python benchmarks/run.py $(ARGS)
+
+.venv/fortap-installed: pyproject.toml constraints.txt
+	@scripts/need venv
+	@echo "Installing fortap into .venv" >&2
+	@$(PYTHON) -m venv .venv
+	@$(PIP) --editable .
+	@touch $@
+
+.venv/%-installed: .venv/fortap-installed
+	@echo "Installing the $* tools into .venv" >&2
+	@$(PIP) --editable ".[$*]"
+	@touch $@

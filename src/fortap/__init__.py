@@ -1,0 +1,30 @@
+"""Capture what goes in and out of any routine of a Fortran program.
+
+Nothing is imported until it is used: the compiler launcher starts once for each source file.
+"""
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from fortap.errors import FortapError
+    from fortap.store.capture import IncompleteCaptureWarning, Store
+    from fortap.store.capture import open_store as open
+    from fortap.store.savepoint import Savepoint
+
+__all__ = ["FortapError", "IncompleteCaptureWarning", "Savepoint", "Store", "open"]
+
+_HOMES = {
+    "FortapError": ("errors", "FortapError"),
+    "IncompleteCaptureWarning": ("store.capture", "IncompleteCaptureWarning"),
+    "Savepoint": ("store.savepoint", "Savepoint"),
+    "Store": ("store.capture", "Store"),
+    "open": ("store.capture", "open_store"),
+}
+
+
+def __getattr__(name: str) -> object:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'fortap' has no attribute {name!r}")
+    from importlib import import_module
+
+    module, attribute = _HOMES[name]
+    return getattr(import_module(f"fortap.{module}"), attribute)

@@ -1,0 +1,40 @@
+"""The `fortap` command."""
+
+import sys
+
+
+def _dispatch(words: list[str]) -> int:
+    if words[:1] == ["fc"] and words[1:2] and not words[1].startswith("-"):
+        from fortap.build.launcher import launch  # without click: it starts once for each file
+
+        return launch(words[1:])
+    from fortap.cli.group import run_command
+
+    return run_command(words)
+
+
+def main() -> None:
+    from fortap.errors import FortapError
+
+    try:
+        status = _dispatch(sys.argv[1:])
+        sys.stdout.flush()
+    except FortapError as error:
+        print(("" if error.where else "fortap: ") + error.render("error: "), file=sys.stderr)
+        status = 2
+    except BrokenPipeError:  # as in `fortap ls | head`
+        import os
+
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        status = 141
+    except OSError as error:
+        place = f"{error.filename}: " if error.filename else ""
+        print(f"fortap: error: {place}{error.strerror or error}", file=sys.stderr)
+        status = 2
+    except KeyboardInterrupt:
+        status = 130
+    sys.exit(status)
+
+
+if __name__ == "__main__":
+    main()

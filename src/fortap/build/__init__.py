@@ -1,0 +1,1 @@
+"""Compilers, the runtime library and the launcher."""

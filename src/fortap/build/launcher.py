@@ -1,0 +1,77 @@
+"""`fortap fc`: stands in for the compiler in an unchanged build.
+
+Most commands need no edit. They must reach the compiler before the parser is imported.
+"""
+
+import os
+import re
+import signal
+from collections.abc import Sequence
+from typing import NoReturn
+
+from fortap.build.command import Command, read_command
+from fortap.errors import FortapError
+from fortap.settings import CONFIG_NAME, Settings, find_config, read_config
+from fortap.source.flags import Flags
+from fortap.source.search import may_define
+
+_MAKES_NO_CODE = frozenset(
+    {"-E", "-M", "-MM", "-fsyntax-only", "-syntax-only", "--version", "-###"}
+)
+_PROBE = re.compile(r"/(CMakeFiles|meson-private)/|/conftest(\.\w+)?$")
+
+
+def _hand_over(words: Sequence[str]) -> NoReturn:
+    for ignored_by_python in (signal.SIGPIPE, signal.SIGXFSZ):
+        signal.signal(ignored_by_python, signal.SIG_DFL)
+    try:
+        os.execvp(words[0], list(words))
+    except OSError as error:
+        remedy = "Name the compiler after `fortap fc`, as in: fortap fc gfortran -c x.f90"
+        raise FortapError(f"cannot run {words[0]}: {error.strerror}", remedy) from None
+
+
+def _is_probe(command: Command) -> bool:
+    """Whether a build system is only trying the compiler out."""
+    places = [f"{os.getcwd()}/", *(os.path.abspath(s) for s in command.sources if command.links)]
+    output = os.path.abspath(command.value("-o") or "")
+    return any(map(_PROBE.search, places)) or output.endswith(("/conftest", "/conftest.o"))
+
+
+def _settings(command: Command) -> Settings | None:
+    for start in (".", *(os.path.dirname(source) for source in command.sources)):
+        if path := find_config(start):
+            settings = read_config(path)
+            if not settings.routine and not settings.granule:
+                remedy = 'Add a line such as: routine = ["relax"]'
+                raise FortapError(f"{path} names nothing to capture", remedy)
+            return settings
+    if command.sources:
+        raise FortapError(
+            f"no {CONFIG_NAME} in or above {os.getcwd()} or the directory of the source",
+            'Write one, with a line such as routine = ["relax"], or name it in FORTAP_CONFIG.',
+        )
+    return None  # a link step outside the source tree: the objects say what they hold
+
+
+def _may_need_edit(path: str, settings: Settings, flags: Flags) -> bool:
+    names = [request.rpartition("::")[2] for request in settings.routine]
+    # A build may compile a preprocessed copy, under a longer name.
+    stems = tuple(os.path.splitext(os.path.basename(name))[0] for name in settings.granule)
+    return os.path.basename(path).startswith(stems) or may_define(path, names, flags)
+
+
+def launch(words: list[str]) -> int:
+    command = read_command(words)
+    makes_code = _MAKES_NO_CODE.isdisjoint(argument.option for argument in command.arguments)
+    if not command.inputs or not makes_code or _is_probe(command):
+        _hand_over(words)
+    settings = _settings(command)
+    candidates = [
+        s for s in command.sources if settings and _may_need_edit(s, settings, command.flags)
+    ]
+    if not candidates and not command.links:
+        _hand_over(words)
+    from fortap.build.launched import compile_and_link
+
+    return compile_and_link(command, candidates, settings)

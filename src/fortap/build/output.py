@@ -1,0 +1,56 @@
+"""Writes the sources into a directory, rewritten where they need it: all files or none."""
+
+import os
+import shutil
+import tempfile
+from collections.abc import Mapping
+from pathlib import Path
+
+from fortap.errors import FortapError, Location
+from fortap.model.program import Program
+
+
+def _layout(program: Program, names: Mapping[str, str]) -> dict[str, str]:
+    """The origin of each output file. Includes found beside a source stay beside it."""
+    origins: dict[str, str] = {}
+
+    def place(name: str, path: str) -> None:
+        if not os.path.samefile(other := origins.setdefault(name, path), path):
+            raise FortapError(
+                f"this file and {other} would both be written as {name}",
+                "Name a directory that holds both, so that they keep their places in it.",
+                Location(path),
+            )
+
+    for summary in program.index:
+        place(names[summary.path], summary.path)
+    for summary in program.index:
+        for include in summary.includes:
+            relative = os.path.relpath(include, os.path.dirname(summary.path) or ".")
+            name = os.path.normpath(os.path.join(os.path.dirname(names[summary.path]), relative))
+            if not name.startswith(os.pardir) and os.path.isfile(include):
+                place(name, include)
+    return origins
+
+
+def write_sources(
+    program: Program, names: Mapping[str, str], rewritten: Mapping[str, bytes], directory: Path
+) -> int:
+    origins = _layout(program, names)
+    own = {os.path.realpath(path) for path in origins.values()}
+    for name in origins:
+        target = directory / name
+        if os.path.realpath(target) in own or target.is_dir():
+            cause = "writing the output here would overwrite a source file or a directory"
+            raise FortapError(cause, "Choose another directory with -o.", Location(str(target)))
+    nearest = next(folder for folder in (directory, *directory.parents) if folder.exists())
+    with tempfile.TemporaryDirectory(dir=nearest, prefix=".fortap-") as scratch:
+        for number, path in enumerate(origins.values()):
+            if path in rewritten:
+                Path(scratch, str(number)).write_bytes(rewritten[path])
+            else:
+                shutil.copyfile(path, Path(scratch, str(number)))
+        for number, name in enumerate(origins):
+            (directory / name).parent.mkdir(parents=True, exist_ok=True)
+            os.replace(Path(scratch, str(number)), directory / name)
+    return len(origins)

@@ -1,0 +1,1 @@
+"""From the model to a capture plan, and from the plan to edits."""

@@ -1,0 +1,1 @@
+"""How to capture: each backend spells a plan in Fortran."""

@@ -1,0 +1,1 @@
+"""What to capture: each front end makes a plan."""

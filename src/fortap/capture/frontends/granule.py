@@ -1,0 +1,133 @@
+"""The granule front end: a routine's arguments, on entry and on exit."""
+
+from fortap.capture.frontends.expressions import guards_of, user_expression
+from fortap.capture.plan import Expression, Field, Guard, Item, LeftOut, Region, Savepoint
+from fortap.errors import FortapError
+from fortap.model.routine import Routine
+from fortap.model.symbols import Symbol
+from fortap.settings import Scoped, Settings, names_routine
+
+GRID = "jg"
+
+
+def has_granule_name(name: str) -> bool:
+    return name.endswith(("_init", "_run"))
+
+
+def is_granule_routine(routine: Routine) -> bool:
+    host = routine.scope.unit.parent
+    in_module = bool(host and host.kind in ("module", "submodule"))
+    return in_module and has_granule_name(routine.scope.unit.name)
+
+
+def given_for(routine: Routine, entries: tuple[Scoped, ...]) -> dict[str, str]:
+    """What names the routine wins over what applies to all."""
+    return {
+        entry.key: entry.expression
+        for entry in sorted(entries, key=lambda entry: bool(entry.routine))
+        if not entry.routine or names_routine(entry.routine, routine.qualified_name)
+    }
+
+
+def plan_routine(routine: Routine, settings: Settings) -> Region:
+    _refuse_unsupported(routine)
+    extents = given_for(routine, settings.extent)
+    start: list[Item] = []
+    end: list[Item] = []
+    for symbol in routine.arguments:
+        if symbol.name == "*" or routine.is_procedure(symbol):
+            kind = "an alternate return" if symbol.name == "*" else "a procedure"
+            start.append(LeftOut(symbol.name, f"{kind} is not data"))
+            continue
+        output_only = symbol.has("intent(out)", "result")
+        if not output_only:
+            start.append(_item(routine, symbol, extents))
+        elif not symbol.has("result", "pointer", "allocatable"):
+            entry_bytes = _item(routine, symbol, extents, hidden=True)
+            start += [] if isinstance(entry_bytes, LeftOut) else [entry_bytes]
+        if not symbol.has("intent(in)") or symbol.has("pointer"):
+            end.append(_item(routine, symbol, extents))
+    grid = _grid(routine)
+    meta = {GRID: grid} if grid else {}
+    for key, code in given_for(routine, settings.meta).items():
+        meta[key] = user_expression(routine, "meta", code)
+    conditions = [w.expression for w in settings.when if given_for(routine, (w,))]
+    parts = [user_expression(routine, "when", code) for code in conditions]
+    when = Expression(
+        " .and. ".join(f"({part.code})" if len(parts) > 1 else part.code for part in parts),
+        tuple(test for part in parts for test in part.tests),
+    )
+    name = routine.header.name
+    return Region(
+        routine.qualified_name,
+        routine.source.location(routine.header.statement),
+        Savepoint(f"{name}_in", tuple(start)),
+        Savepoint(f"{name}_out", tuple(end)),
+        tuple(meta.items()),
+        grid,
+        when if parts else None,
+        user_expression(routine, "rank-from", settings.rank_from) if settings.rank_from else None,
+        tuple(
+            f"{symbol.name} is captured as declared, with a last dimension of 1; if that stands "
+            f"for any size, give --extent {symbol.name}=EXPRESSION"
+            for symbol in routine.arguments
+            if symbol.takes_extent and not symbol.is_assumed_size and symbol.name not in extents
+        ),
+    )
+
+
+def _item(routine: Routine, symbol: Symbol, extents: dict[str, str], hidden: bool = False) -> Item:
+    name, owner = symbol.name, routine.scope.interface
+    declared = owner.type_of(symbol)
+    if declared is None:
+        raise owner.source.error(symbol.statement, f"{name} has no type", "Declare it.")
+    reference = routine.spelling(name)
+    tests = guards_of(symbol, reference)
+    reason, extent = "", Expression("")
+    if not declared.is_intrinsic:
+        reason = f"{declared} is not an intrinsic type"
+    elif symbol.is_assumed_size and name not in extents:
+        reason = f"assumed size: give the last dimension's extent with --extent {name}=EXPRESSION"
+    elif symbol.takes_extent and name in extents:
+        extent = user_expression(routine, "extent", extents[name])
+    if reason:
+        return LeftOut(name, reason)
+    rank = None if symbol.is_assumed_rank else len(symbol.bounds)
+    item: Item = Field(name, reference, declared.category, rank, hidden, extent.code)
+    for test in reversed(dict.fromkeys((*tests, *extent.tests))):
+        item = Guard("" if hidden else name, test, (item,))
+    return item
+
+
+def _grid(routine: Routine) -> Expression | None:
+    for symbol in routine.arguments:
+        if symbol.name == GRID and not (symbol.bounds or symbol.has("intent(out)", "result")):
+            declared = routine.scope.interface.type_of(symbol)
+            if declared and declared.category == "integer" and not routine.is_procedure(symbol):
+                return Expression(routine.spelling(GRID), guards_of(symbol, routine.spelling(GRID)))
+    return None
+
+
+def _refuse_unsupported(routine: Routine) -> None:
+    source, flags = routine.source, routine.source.flags
+
+    def refusal(what: str, remedy: str) -> FortapError:
+        cause = f"cannot capture {routine.header.name}: it is {what}"
+        return source.error(routine.header.statement, cause, remedy)
+
+    if any("fortap_runtime" in use.module for use in routine.scope.declarations.uses):
+        raise refusal("instrumented already", "Give fortap the original sources.")
+    routine.steps  # noqa: B018 (refuses a body that does not parse)
+    marks = routine.device_marks
+    for mark, active, what in [
+        ("cuda", True, "a CUDA Fortran device routine"),
+        ("openacc", flags.openacc, "an OpenACC device routine (!$acc routine)"),
+        ("openmp", flags.openmp, "an OpenMP device routine (!$omp declare target)"),
+    ]:
+        if mark in marks and active:
+            raise refusal(what, "Capture its caller, or build without accelerator support.")
+    if routine.is_pure and source.compiler.family not in ("gnu", "flang"):
+        raise refusal(
+            "PURE or ELEMENTAL, and this compiler may drop calls that have no visible effect",
+            "Capture its caller, or build with gfortran or flang.",
+        )

@@ -1,0 +1,17 @@
+import shlex
+
+import click
+
+from fortap.build.runtime import runtime_for
+from fortap.source.compiler import fortran_compiler
+
+
+@click.command("config")
+@click.option("--fflags", is_flag=True, help="Print the flags for compiling.")
+@click.option("--libs", is_flag=True, help="Print the flags for linking.")
+def command(fflags: bool, libs: bool) -> None:
+    """Print what to add to a build of instrumented sources, for the compilers FC and CC."""
+    if not fflags and not libs:
+        raise click.UsageError("Give --fflags, --libs or both.")
+    runtime = runtime_for(fortran_compiler())
+    print(shlex.join([*(runtime.fflags if fflags else []), *(runtime.libs if libs else [])]))

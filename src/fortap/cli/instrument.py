@@ -1,0 +1,22 @@
+from pathlib import Path
+from typing import Any
+
+import click
+
+from fortap.build.job import plan_job
+from fortap.build.output import write_sources
+from fortap.cli.passes import pass_options
+from fortap.errors import counted, say
+
+
+@click.command("instrument")
+@pass_options
+@click.option("-o", "--output", metavar="DIR", required=True, help="Where to write the sources.")
+@click.option("--store", metavar="STORE", help="Where to capture to. [default: capture]")
+def command(output: str, **options: Any) -> None:
+    """Copy SOURCE to DIR, with the captured routines rewritten."""
+    job = plan_job(output=output, **options)
+    rewritten = job.rewritten(guard_defines=True)
+    count = write_sources(job.program, job.names, rewritten, Path(output))
+    say(f"wrote {counted(count, 'file')} to {output}, {len(rewritten)} of them rewritten")
+    say("compile with $(fortap config --fflags) and link with $(fortap config --libs)")

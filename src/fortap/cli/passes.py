@@ -1,0 +1,41 @@
+"""The options that `run`, `instrument` and `plan` share."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import click
+
+from fortap.settings import BACKENDS
+
+Command = TypeVar("Command", bound=Callable[..., Any])
+
+_REPEATABLE = [
+    ("--routine", "NAME", "Capture NAME or MODULE::NAME."),
+    ("--granule", "FILE", "Capture the file's *_init and *_run routines."),
+    ("--when", "CONDITION", "Only calls for which this Fortran is true."),
+    ("--meta", "KEY=EXPRESSION", "Add metadata to the savepoints."),
+    ("--extent", "NAME=EXPRESSION", "The last extent of an assumed-size array."),
+]
+_SINGLE = [
+    ("--calls", "SPEC", "all, or numbers and ranges: 1,5-8,10-:10. [default: the first]"),
+    ("--ranks", "SPEC", "The MPI ranks that capture, from 0. [default: all]"),
+    ("--rank-from", "EXPRESSION", "Take the rank from the program, not from its launcher."),
+    ("--backend", "NAME", f"One of: {', '.join(BACKENDS)}."),
+]
+_PARAMETERS = [
+    click.argument("source", nargs=-1),
+    *(
+        click.option(n, metavar=m, multiple=True, help=f"{h} Repeatable.")
+        for n, m, h in _REPEATABLE
+    ),
+    *(click.option(name, metavar=metavar, help=text) for name, metavar, text in _SINGLE),
+    click.option("-D", "defines", metavar="NAME[=VALUE]", multiple=True, help="Define a macro."),
+    click.option("-I", "includes", metavar="DIR", multiple=True, help="Search for includes."),
+    click.option("--fflags", metavar="FLAGS", multiple=True, help="The Fortran compiler's flags."),
+]
+
+
+def pass_options(command: Command) -> Command:
+    for parameter in reversed(_PARAMETERS):
+        command = parameter(command)
+    return command

@@ -1,0 +1,1 @@
+"""From program units to scopes, declarations and references."""

@@ -1,0 +1,132 @@
+"""What each file defines and uses, cached by its content and flags."""
+
+import json
+import os
+import re
+import tempfile
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from fortap import cache
+from fortap.errors import FortapError, Location
+from fortap.source import file as source_file
+from fortap.source.compiler import Compiler
+from fortap.source.flags import Flags
+from fortap.source.text import reachable_texts, read_text
+
+_PARALLEL_FROM = 16
+
+
+class Definition(NamedTuple):
+    kind: str  # "module", "submodule", "program" or "routine"
+    name: str  # qualified, for a routine
+    where: Location
+
+
+class Summary(NamedTuple):
+    path: str
+    definitions: list[Definition]
+    uses: list[tuple[str, Location]]
+    includes: list[str]
+    preprocessed: bool = False
+    problem: FortapError | None = None  # why the file could not be read
+
+
+def definitions(source: source_file.SourceFile) -> list[Definition]:
+    found = []
+    for unit in source.units:
+        if unit.kind in ("module", "submodule", "program"):
+            found.append(Definition(unit.kind, unit.key, source.location(unit.first)))
+        for routine in unit.routines():
+            for header in routine.headers:
+                where = source.location(header.statement)
+                found.append(Definition("routine", routine.qualified(header.name), where))
+    return found
+
+
+def _summarise(path: str, compiler: Compiler, flags: Flags) -> Summary:
+    try:
+        source = source_file.read_source(path, compiler, flags)
+    except FortapError as error:
+        return _rough_summary(path, error)
+    uses = [(name, source.location(statement)) for name, statement in source.uses]
+    uses += [(unit.ancestor, source.location(unit.first)) for unit in source.units if unit.ancestor]
+    includes = sorted({inclusion.path for inclusion in set(source.listing.inclusions)} - {path})
+    return Summary(path, definitions(source), uses, includes, source.listing.preprocessed)
+
+
+def _rough_summary(path: str, problem: FortapError) -> Summary:
+    """Enough to compile the file in its turn: the compiler may well accept it."""
+    text, where = read_text(path).lower(), Location(path)
+    modules = re.findall(r"^[ \t]*module[ \t]+(\w+)[ \t]*(?:[!;\r].*)?$", text, re.M)
+    used = re.findall(r"^[ \t]*use[ \t:]+(\w+)", text, re.M)
+    defined = [Definition("module", name, where) for name in modules]
+    uses = [(name, where) for name in used]
+    return Summary(path, defined, uses, [], bool(re.search(r"^#", text, re.M)), problem)
+
+
+def _content(path: str) -> str | None:
+    try:
+        with open(path, "rb") as file:
+            return cache.digest(file.read())
+    except OSError:
+        return None
+
+
+def _write_entry(job: tuple[str, Compiler, Flags, str]) -> Summary:
+    path, compiler, flags, entry = job
+    try:
+        # Before reading the file, so that an edit meanwhile makes the entry stale, not wrong.
+        contents = {name: _content(name) for name, _ in reachable_texts(path, flags.include_dirs)}
+    except FortapError as error:
+        return Summary(path, [], [], [], problem=error)
+    summary = _summarise(path, compiler, flags)
+    contents = {name: _content(name) for name in summary.includes} | contents
+    problem = summary.problem and summary.problem.args
+    with tempfile.NamedTemporaryFile("w", dir=os.path.dirname(entry), delete=False) as draft:
+        draft.write(json.dumps([contents, *summary[1:-1], problem]))
+    os.replace(draft.name, entry)
+    return summary
+
+
+def _read_entry(path: str, entry: str, known: dict[str, str | None]) -> Summary | None:
+    try:
+        with open(entry, "rb") as file:
+            contents, defined, uses, includes, preprocessed, problem = json.loads(file.read())
+    except (OSError, ValueError):
+        return None
+    for name, content in contents.items():
+        if name not in known:
+            known[name] = _content(name)
+        if known[name] != content:
+            return None
+    if problem:
+        cause, remedy, where, excerpt = problem
+        problem = FortapError(cause, remedy, where and Location(*where), excerpt)
+    return Summary(
+        path,
+        [Definition(kind, name, Location(*where)) for kind, name, where in defined],
+        [(name, Location(*where)) for name, where in uses],
+        includes,
+        preprocessed,
+        problem,
+    )
+
+
+def summaries(paths: Sequence[str], compiler: Compiler, flags: Flags) -> list[Summary]:
+    folder = cache.directory("index")
+    code = cache.files_digest(Path(source_file.__file__).parent), Path(__file__).read_bytes()
+    setting = cache.digest(*code, compiler.identity, flags, os.getcwd())
+    entries = {path: f"{folder}/{cache.digest(setting, path)}" for path in paths}
+    known: dict[str, str | None] = {}
+    found = {path: _read_entry(path, entry, known) for path, entry in entries.items()}
+    jobs = [(path, compiler, flags, entries[path]) for path in paths if found[path] is None]
+    if len(jobs) < _PARALLEL_FROM:
+        made = list(map(_write_entry, jobs))
+    else:
+        from fortap.parallel import process_map
+
+        made = process_map(_write_entry, jobs, "indexing")
+    found.update((summary.path, summary) for summary in made)
+    return [summary for summary in found.values() if summary]

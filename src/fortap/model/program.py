@@ -1,0 +1,99 @@
+"""A set of sources, read only as far as a question needs."""
+
+import os
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+from functools import cached_property
+
+from fortap.errors import FortapError, suggestion
+from fortap.model.index import Summary, summaries
+from fortap.model.routine import Routine
+from fortap.model.scope import Scope
+from fortap.source.compiler import Compiler
+from fortap.source.file import SourceFile, read_source
+from fortap.source.flags import Flags
+from fortap.source.outline import Unit
+from fortap.source.search import may_define
+
+
+@dataclass(eq=False)
+class Program:
+    list_paths: Callable[[], Iterable[str]]
+    compiler: Compiler
+    flags: Flags
+    _sources: dict[str, SourceFile] = field(default_factory=dict)
+    _scopes: dict[Unit, Scope] = field(default_factory=dict)
+    _modules: dict[str, Scope | None] = field(default_factory=dict)
+
+    @cached_property
+    def index(self) -> list[Summary]:
+        """Files that other files include are not sources of their own."""
+        everything = summaries(list(self.list_paths()), self.compiler, self.flags)
+        paths = {path for summary in everything for path in summary.includes}
+        included = {os.path.realpath(path) for path in paths}
+        names = {os.path.basename(path) for path in paths}
+        return [
+            summary
+            for summary in everything
+            if os.path.basename(summary.path) not in names
+            or os.path.realpath(summary.path) not in included
+        ]
+
+    @cached_property
+    def module_paths(self) -> dict[str, str]:
+        return {
+            definition.name: summary.path
+            for summary in reversed(self.index)
+            for definition in summary.definitions
+            if definition.kind in ("module", "submodule")
+        }
+
+    def source(self, path: str) -> SourceFile:
+        if path not in self._sources:
+            self.adopt(read_source(path, self.compiler, self.flags))
+        return self._sources[path]
+
+    def adopt(self, source: SourceFile) -> None:
+        self._sources[source.path] = source
+        for unit in source.units:
+            if unit.kind in ("module", "submodule"):
+                self._modules[unit.key] = self.scope(source, unit)
+
+    def scope(self, source: SourceFile, unit: Unit) -> Scope:
+        if unit not in self._scopes:
+            self._scopes[unit] = Scope(source, unit, self)
+        return self._scopes[unit]
+
+    def module(self, key: str) -> Scope | None:
+        if key not in self._modules and key in self.module_paths:
+            self.source(self.module_paths[key])
+        return self._modules.get(key)
+
+    def routines_in(self, path: str) -> list[Routine]:
+        source = self.source(path)
+        return [
+            Routine(self.scope(source, unit), position)
+            for top in source.units
+            for unit in top.routines()
+            for position in range(len(unit.headers))
+        ]
+
+    def unknown_routine(self, wanted: str) -> FortapError:
+        """Why no file defines it: a file that names it is unreadable, or it is misspelt."""
+        name = wanted.rpartition("::")[2]
+        for summary in self.index:
+            if summary.problem and may_define(summary.path, [name], self.flags):
+                return summary.problem
+        known = [d for summary in self.index for d in summary.definitions]
+        for definition in known:
+            if definition.name == name and definition.kind != "routine":
+                cause = f"{name} is a {definition.kind}, which has no arguments to capture"
+                return FortapError(cause, "Name a subroutine or function.", definition.where)
+        qualified = [definition.name for definition in known if definition.kind == "routine"]
+        names = qualified if "::" in wanted else [q.rpartition("::")[2] for q in qualified]
+        remedy = suggestion(wanted, names) or suggestion(wanted, names, cutoff=0)
+        unread = [summary.problem for summary in self.index if summary.problem]
+        remedy += " For a generic, name a specific routine; under #if, give the -D options."
+        if unread:
+            remedy += f"\n  {len(unread)} of the files could not be read. The first:\n{unread[0]}"
+        return FortapError(f"no routine named {wanted} in the sources", remedy.strip())

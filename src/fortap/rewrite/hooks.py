@@ -1,0 +1,80 @@
+"""Runs generated code on every way into and out of a routine.
+
+Each RETURN becomes a jump to one copy of the exit code before END. There, no BLOCK or
+ASSOCIATE hides a name, and a one-line IF or the last statement of a DO needs no reshaping.
+"""
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from fortap.model.routine import Routine
+from fortap.rewrite import edits
+from fortap.rewrite.edits import Edit, Insert
+
+
+class Hook(NamedTuple):
+    routine: Routine
+    uses: list[str]
+    on_entry: list[str]
+    on_other_entry: list[str]  # when the procedure is entered under another of its names
+    on_exit: list[str]
+
+
+def hook_edits(hooks: Sequence[Hook]) -> list[Edit]:
+    by_unit: dict[object, list[Hook]] = {}
+    for hook in hooks:
+        by_unit.setdefault(hook.routine.scope.unit, []).append(hook)
+    return [edit for group in by_unit.values() for edit in _unit_edits(group)]
+
+
+def _unit_edits(hooks: list[Hook]) -> list[Edit]:
+    routine = hooks[0].routine
+    source, unit, first = routine.source, routine.scope.unit, routine.scope.first_executable
+    taken = {statement.label for statement in (*unit.statements, unit.last)}
+    labels = (label for label in range(99999, 0, -1) if label not in taken)
+    indent = edits.indent_of(source, (unit.statements or [unit.first])[0])
+
+    def entry_code(position: int) -> list[str]:
+        return [
+            line
+            for hook in hooks
+            for line in (
+                hook.on_entry if hook.routine.position == position else hook.on_other_entry
+            )
+        ]
+
+    uses = list(dict.fromkeys(line for hook in hooks for line in hook.uses))
+    start = edits.before(source, first, with_directives=True)
+    result: list[Edit] = [
+        Insert(edits.after(source, unit.first), uses, indent),
+        Insert(start, entry_code(0), indent),
+    ]
+    for position, header in enumerate(unit.headers[1:], 1):
+        entry, label = header.statement, next(labels)
+        jump, landing = f"go to {label}", [*entry_code(position), f"{label} continue"]
+        if entry.index < first.index:  # among the declarations, where no code can stand
+            result += edits.remove_label(source, entry) + edits.replace_end(source, entry, 0, "")
+            result.insert(2, Insert(start, [jump, source.text(entry), *landing], indent))
+        else:
+            result.append(Insert(edits.before(source, entry), [jump], indent))
+            result.append(Insert(edits.after(source, entry), landing, indent))
+    exit_code = [line for hook in reversed(hooks) for line in hook.on_exit]
+    return result + _exit_edits(routine, exit_code, labels, indent)
+
+
+def _exit_edits(
+    routine: Routine, code: list[str], labels: Iterator[int], indent: int
+) -> list[Edit]:
+    source, unit = routine.source, routine.scope.unit
+    result = edits.remove_label(source, unit.last)
+    label_of = {"": unit.last.label} if unit.last.label else {}
+    for statement, offset, alternate in routine.returns:
+        if alternate not in label_of:
+            label_of[alternate] = next(labels)
+        result += edits.replace_end(source, statement, offset, f"go to {label_of[alternate]}")
+    lines = [f"{label_of.pop('')} continue", *code] if "" in label_of else [*code]
+    if label_of:
+        lines.append("return")
+    for alternate, label in label_of.items():
+        lines += [f"{label} continue", *code, f"return {alternate}"]
+    return [Insert(edits.before(source, unit.contains or unit.last), lines, indent), *result]

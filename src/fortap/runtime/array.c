@@ -1,0 +1,117 @@
+/* Reading the bytes of an array with any strides, and telling whether that is safe. */
+#include "fortap.h"
+
+#include <fcntl.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/uio.h>
+#include <unistd.h>
+
+void fortap_stream_of(fortap_stream *stream, const fortap_array *array) {
+  stream->address = array->address;
+  stream->size = stream->run = array->element_size;
+  stream->rank = 0;
+  for (int d = 0; d < array->rank; d++) {
+    stream->size *= (size_t)array->extent[d];
+    if (array->extent[d] == 1) continue;
+    if (stream->rank == 0 && array->stride[d] == (int64_t)stream->run) {
+      stream->run *= (size_t)array->extent[d];
+    } else {
+      stream->extent[stream->rank] = array->extent[d];
+      stream->stride[stream->rank++] = array->stride[d];
+    }
+  }
+}
+
+static inline void copy_runs(char *to, const char *from, int64_t stride, size_t run, size_t count) {
+  for (size_t i = 0; i < count; i++) memcpy(to + i * run, from + (int64_t)i * stride, run);
+}
+
+void fortap_stream_copy(const fortap_stream *stream, size_t from, size_t length, char *to) {
+  if (stream->rank == 0) {
+    memcpy(to, stream->address + from, length);
+    return;
+  }
+  const size_t run = stream->run;
+  size_t skip = from % run;
+  int64_t index[FORTAP_MAX_RANK], offset = 0, rest = (int64_t)(from / run);
+  for (int d = 0; d < stream->rank; rest /= stream->extent[d++]) {
+    index[d] = rest % stream->extent[d];
+    offset += index[d] * stream->stride[d];
+  }
+  while (length) {
+    const char *source = stream->address + offset;
+    size_t count = 1, copied = run - skip < length ? run - skip : length;
+    if (copied < run) {
+      memcpy(to, source + skip, copied);
+      skip = 0;
+    } else {
+      count = (size_t)(stream->extent[0] - index[0]);
+      if (count * run > length) count = length / run;
+      copied = count * run;
+      /* With a constant size the compiler turns memcpy into one move. */
+      if (run == 8) copy_runs(to, source, stream->stride[0], 8, count);
+      else if (run == 4) copy_runs(to, source, stream->stride[0], 4, count);
+      else if (run == 16) copy_runs(to, source, stream->stride[0], 16, count);
+      else copy_runs(to, source, stream->stride[0], run, count);
+    }
+    to += copied;
+    length -= copied;
+    index[0] += (int64_t)count;
+    offset += (int64_t)count * stream->stride[0];
+    for (int d = 0; d + 1 < stream->rank && index[d] == stream->extent[d]; d++) {
+      offset += stream->stride[d + 1] - index[d] * stream->stride[d];
+      index[d] = 0;
+      index[d + 1]++;
+    }
+  }
+}
+
+/* The kernel answers EFAULT, not SIGSEGV, when asked to send an unreadable byte down a pipe. */
+static bool pages_readable(uintptr_t first, uintptr_t last) {
+  enum { PAGE = 4096, BATCH = 256 };
+  static int ends[2] = {-1, -1};
+  static struct iovec probes[BATCH];
+  char received[BATCH];
+#ifdef MADV_POPULATE_READ
+  /* Much quicker where the kernel has it, but only its yes is an answer. */
+  uintptr_t page = first / PAGE * PAGE;
+  if (madvise((void *)page, last + 1 - page, MADV_POPULATE_READ) == 0) return true;
+#endif
+  if (ends[0] < 0) {
+    if (pipe(ends)) return false;
+    for (int i = 0; i < 2; i++) fcntl(ends[i], F_SETFD, FD_CLOEXEC);
+  }
+  while (first <= last) {
+    int count = 0;
+    for (; count < BATCH && first <= last; first = (first / PAGE + 1) * PAGE)
+      probes[count++] = (struct iovec){(void *)first, 1};
+    ssize_t sent = writev(ends[1], probes, count);
+    if (sent <= 0 || read(ends[0], received, (size_t)sent) != count) return false;
+  }
+  return true;
+}
+
+/* Any description may be garbage: real programs pass pointers that were never set, arrays
+   that are not allocated, and less memory than the dummy declares. */
+bool fortap_array_readable(const fortap_array *array) {
+  const int64_t limit = INT64_C(1) << 56; /* no address space is larger */
+  int64_t size = (int64_t)array->element_size, below = 0, above = size;
+  if (array->element_size >= (uint64_t)limit) return false;
+  for (int d = 0; d < array->rank; d++)
+    if (array->extent[d] == 0) size = 0;
+  for (int d = 0; d < array->rank; d++) {
+    int64_t extent = array->extent[d], stride = array->stride[d];
+    if (extent < 0 || extent > limit) return false;
+    if (extent <= 1 || size == 0) continue;
+    if (size > limit / extent || stride > limit / extent || stride < -limit / extent) return false;
+    size *= extent;
+    if (stride < 0) below -= stride * (extent - 1);
+    else above += stride * (extent - 1);
+  }
+  if (size == 0) return true;
+  uintptr_t address = (uintptr_t)array->address;
+  /* No true array overlaps itself, so it cannot be larger than the memory that it spans. */
+  if (size > below + above || address < (uintptr_t)below || address > (uintptr_t)limit) return false;
+  return pages_readable(address - (uintptr_t)below, address + (uintptr_t)above - 1);
+}

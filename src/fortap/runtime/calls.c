@@ -1,0 +1,256 @@
+/* Counts the calls of each routine and chooses those to capture.
+   Each thread keeps its own stack of captured calls. A local variable in the routine could
+   not do that job: SAVE and -fno-automatic would share it between threads and recursions. */
+#include "fortap.h"
+
+#include <pthread.h>
+#include <stdatomic.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+typedef struct site {
+  struct site *next;
+  char *routine;
+  fortap_ranges calls;
+  bool conditional, first_only;
+  _Atomic int64_t captured;
+  int64_t total;
+} site;
+
+typedef struct { /* the calls of one routine for one grid */
+  site *site;
+  _Atomic int64_t calls;
+  atomic_bool spent; /* no later call will be captured, so threads may count on their own */
+} counter;
+
+typedef struct tallies {
+  struct tallies *next;
+  fortap_table table; /* key -> the counter, and the calls that were not added to it */
+  bool in_use;
+} tallies;
+
+static _Thread_local struct {
+  int64_t depth, grid;
+  bool condition_met;
+  fortap_frame *frame;
+  tallies *tallies;
+} self;
+
+static site *first_site, **last_site = &first_site;
+static fortap_table sites, counters;
+static tallies *all_tallies;
+static pthread_key_t thread_end;
+static _Atomic int64_t pairs;
+
+/* A site's text is "fortap-site;KEY=VALUE;...|", with the values percent-encoded. */
+static char *site_value(const char *text, const char *key) {
+  while (*text != '|' && strncmp(text, key, strlen(key))) text++;
+  if (*text != '|') text += strlen(key);
+  size_t length = 0;
+  while (text[length] != ';' && text[length] != '|') length++;
+  char *value = calloc(length + 1, 1), *to = value;
+  for (size_t i = 0; value && i < length; i += text[i] == '%' ? 3 : 1)
+    *to++ = text[i] == '%' ? (char)strtol((char[]){text[i + 1], text[i + 2], 0}, NULL, 16) : text[i];
+  return value;
+}
+
+static site *new_site(const char *text) {
+  enum { ROUTINE, CALLS, WHEN, STORE, RANKS, RANK_FROM, PLAN, KEYS };
+  static const char *keys[KEYS] = {";routine=", ";calls=", ";when=", ";store=", ";ranks=", ";rank_from=", ";plan="};
+  static struct settings { /* kept for the life of the program */
+    struct settings *next;
+    char *value[KEYS];
+  } *kept;
+  struct settings *settings = malloc(sizeof *settings);
+  site *new = calloc(1, sizeof *new);
+  if (!settings || !new) return NULL;
+  char **value = settings->value;
+  for (int i = 0; i < KEYS; i++)
+    if (!(value[i] = site_value(text, keys[i]))) return NULL;
+  settings->next = kept;
+  kept = settings;
+  const char *calls = getenv("FORTAP_CALLS");
+  if (!calls || !*calls) calls = value[CALLS];
+  new->routine = value[ROUTINE];
+  new->conditional = *value[WHEN];
+  new->first_only = !*calls;
+  if (!fortap_ranges_parse(&new->calls, *calls ? calls : "all", 1)) return NULL;
+  fortap_store_configure(&(fortap_store_settings){value[STORE], value[RANKS], value[PLAN], *value[RANK_FROM]});
+  *last_site = new;
+  last_site = &new->next;
+  return new;
+}
+
+static void release_tallies(void *of_thread) {
+  fortap_lock();
+  ((tallies *)of_thread)->in_use = false;
+  fortap_unlock();
+  self.tallies = NULL;
+}
+
+static tallies *claim_tallies(void) {
+  tallies *claimed = all_tallies;
+  while (claimed && claimed->in_use) claimed = claimed->next;
+  if (!claimed) {
+    if (!(claimed = calloc(1, sizeof *claimed))) return NULL;
+    claimed->next = all_tallies;
+    all_tallies = claimed;
+  }
+  claimed->in_use = true;
+  pthread_setspecific(thread_end, claimed);
+  return claimed;
+}
+
+static fortap_slot *new_tally(uint64_t id, uint64_t key, const char *text) {
+  if (!self.tallies && !(self.tallies = claim_tallies())) return NULL;
+  fortap_slot *of_site = fortap_table_insert(&sites, fortap_key(id, 0));
+  if (!of_site || (!of_site->pointer && !(of_site->pointer = new_site(text)))) return NULL;
+  fortap_slot *shared = fortap_table_insert(&counters, key);
+  if (!shared) return NULL;
+  if (!shared->pointer) {
+    if (!(shared->pointer = calloc(1, sizeof(counter)))) return NULL;
+    ((counter *)shared->pointer)->site = of_site->pointer;
+  }
+  fortap_slot *tally = fortap_table_insert(&self.tallies->table, key);
+  if (tally) tally->pointer = shared->pointer;
+  return tally;
+}
+
+static void out_of_memory(void) {
+  fortap_lock();
+  fortap_store_fail("out of memory");
+  fortap_unlock();
+}
+
+static void push_frame(site *routine, int64_t call) {
+  fortap_frame *frame = calloc(1, sizeof *frame);
+  if (!frame) {
+    out_of_memory();
+    return;
+  }
+  *frame = (fortap_frame){.outer = self.frame, .depth = self.depth, .pair = ++pairs};
+  fortap_text_add(&frame->meta, "\"call\":");
+  fortap_text_integer(&frame->meta, call);
+  self.frame = frame;
+  routine->captured++;
+}
+
+static void consider(counter *calls, bool condition_met) {
+  site *routine = calls->site;
+  int64_t call = atomic_fetch_add_explicit(&calls->calls, 1, memory_order_relaxed) + 1;
+  if (call >= routine->calls.last) calls->spent = true;
+  if (routine->conditional && !condition_met) return;
+  if (!fortap_ranges_hold(&routine->calls, call)) return;
+  if (routine->first_only) {
+    bool taken = atomic_exchange(&calls->spent, true);
+    if (routine->conditional ? taken : call > 1) return;
+  }
+  if (fortap_store_stopped()) calls->spent = true;
+  else push_frame(routine, call);
+}
+
+void fortap_condition_met(void) { self.condition_met = true; }
+
+void fortap_grid(int64_t grid) { self.grid = grid; }
+
+void fortap_enter(int64_t id, const char *text) {
+  uint64_t key = fortap_key((uint64_t)id, (uint64_t)self.grid);
+  bool condition_met = self.condition_met;
+  self.depth++;
+  self.grid = 0;
+  self.condition_met = false;
+  fortap_slot *tally = self.tallies ? fortap_table_find(&self.tallies->table, key) : NULL;
+  if (!tally) {
+    fortap_lock();
+    tally = new_tally((uint64_t)id, key, text);
+    fortap_unlock();
+  }
+  if (!tally) {
+    out_of_memory();
+  } else if (atomic_load_explicit(&((counter *)tally->pointer)->spent, memory_order_relaxed)) {
+    uint64_t count = atomic_load_explicit(&tally->count, memory_order_relaxed);
+    atomic_store_explicit(&tally->count, count + 1, memory_order_relaxed);
+  } else {
+    consider(tally->pointer, condition_met);
+  }
+}
+
+void fortap_enter_pure(int64_t id, const char *text) { fortap_enter(id, text); }
+
+void fortap_bypass(void) { self.depth++; }
+
+static inline bool capturing(void) { return self.frame && self.frame->depth == self.depth; }
+
+bool fortap_capturing(void) { return capturing(); }
+
+fortap_frame *fortap_current_frame(void) { return capturing() ? self.frame : NULL; }
+
+void fortap_leave(void) {
+  if (capturing()) {
+    fortap_frame *frame = self.frame;
+    self.frame = frame->outer;
+    free(frame->meta.bytes);
+    free(frame->kept.slots);
+    free(frame);
+  }
+  self.depth--;
+}
+
+static void add_up_calls(void) {
+  for (size_t i = 0; i < counters.capacity; i++) {
+    counter *calls = counters.slots[i].pointer;
+    if (calls) calls->site->total += calls->calls;
+  }
+  for (const tallies *thread = all_tallies; thread; thread = thread->next)
+    for (size_t i = 0; i < thread->table.capacity; i++) {
+      const fortap_slot *tally = &thread->table.slots[i];
+      if (tally->pointer) ((counter *)tally->pointer)->site->total += (int64_t)tally->count;
+    }
+}
+
+/* Stop before the run, not after hours of it, if the environment asks for nonsense. */
+static void check_selection(const char *variable, int64_t lowest) {
+  const char *text = getenv(variable);
+  fortap_ranges ranges;
+  if (!text || !*text) return;
+  if (!fortap_ranges_parse(&ranges, text, lowest)) {
+    fprintf(stderr, "fortap: error: cannot read %s=%s. Give `all`, or numbers and ranges from %d, "
+            "such as 1,5-8 or 10-:10.\n", variable, text, (int)lowest);
+    _Exit(2);
+  }
+  free(ranges.items);
+}
+
+/* Several shared libraries may each hold a copy of the runtime. These two are exported, so
+   that all copies reach the same one, and each does its work once. */
+void fortap_start(void) {
+  static bool started;
+  if (started) return;
+  started = true;
+  check_selection("FORTAP_CALLS", 1);
+  check_selection("FORTAP_RANKS", 0);
+  pthread_key_create(&thread_end, release_tallies);
+  fortap_store_start();
+}
+
+void fortap_finish(void) {
+  static bool finished;
+  fortap_text summary = {0};
+  fortap_lock();
+  if (!finished && fortap_store_finish(&summary)) {
+    add_up_calls();
+    for (const site *routine = first_site; routine; routine = routine->next)
+      fprintf(stderr, "fortap: %s: captured %lld of %lld call%s\n", routine->routine,
+              (long long)routine->captured, (long long)routine->total, routine->total == 1 ? "" : "s");
+    if (!first_site) fputs("fortap: warning: no instrumented routine was called; nothing was captured.\n", stderr);
+    if (summary.length) fputs(summary.bytes, stderr);
+  }
+  finished = true;
+  free(summary.bytes);
+  fortap_unlock();
+}
+
+__attribute__((constructor(101))) static void on_load(void) { fortap_start(); }
+
+__attribute__((destructor(101))) static void on_unload(void) { fortap_finish(); }

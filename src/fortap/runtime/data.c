@@ -1,0 +1,165 @@
+/* The data file: aligned column-major bytes, each distinct content once.
+   All data passes through one buffer, which is what gets checksummed and written, so a
+   record is whole even while another thread changes the array. */
+#include "fortap.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <stdatomic.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/resource.h>
+#include <unistd.h>
+
+enum {
+  BUFFER = 512 << 10, /* stays in the second-level cache */
+  PIECE = 8 * 4080,   /* checksummed while it is in the first-level cache */
+  ALIGNMENT = 16,
+  SHARED_FROM = 256, /* a smaller duplicate is cheaper to write than to look up */
+  LARGE = 1 << 20,
+};
+
+static int file = -1;
+static char *buffer, *gathered, *stored;
+static uint64_t written, end; /* the bytes between them wait in buffer, at offset % BUFFER */
+static fortap_table known;    /* content key -> offset and CRC of a record */
+static rlim_t size_limit = RLIM_INFINITY;
+
+static size_t smaller(size_t a, size_t b) { return a < b ? a : b; }
+
+int fortap_write_at(int to, const char *bytes, size_t length, uint64_t offset) {
+  if (size_limit != RLIM_INFINITY && offset + length > size_limit) return EFBIG; /* not SIGXFSZ */
+  while (length) {
+    ssize_t count = pwrite(to, bytes, length, (off_t)offset);
+    if (count < 0 && errno == EINTR) continue;
+    if (count <= 0) return count ? errno : ENOSPC;
+    bytes += count;
+    offset += (uint64_t)count;
+    length -= (size_t)count;
+  }
+  return 0;
+}
+
+int fortap_data_open(const char *path) {
+  struct rlimit limit;
+  if (getrlimit(RLIMIT_FSIZE, &limit) == 0) size_limit = limit.rlim_cur;
+  if (!(buffer = aligned_alloc(4096, 3 * BUFFER))) return ENOMEM;
+  gathered = buffer + BUFFER;
+  stored = gathered + BUFFER;
+  file = open(path, O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
+  return file < 0 ? errno : 0;
+}
+
+int fortap_data_flush(void) {
+  uint64_t from = written;
+  written = end;
+  return fortap_write_at(file, buffer + from % BUFFER, end - from, from);
+}
+
+uint64_t fortap_data_size(void) { return end; }
+
+void fortap_data_cut(uint64_t size) {
+  if (file >= 0 && ftruncate(file, (off_t)size) == 0) written = end = size;
+}
+
+/* Writing into reserved blocks is much faster on ext4 and XFS. A failure shows in the write. */
+static void reserve(size_t size) {
+#ifdef __linux__
+  if (size >= LARGE && size_limit == RLIM_INFINITY)
+    (void)!fallocate(file, FALLOC_FL_KEEP_SIZE, (off_t)end, (off_t)size);
+#endif
+}
+
+static int advance(size_t length) {
+  end += length;
+  return end % BUFFER ? 0 : fortap_data_flush();
+}
+
+static int append(const fortap_stream *stream, fortap_extent *extent) {
+  size_t padding = -end % ALIGNMENT;
+  memset(buffer + end % BUFFER, 0, padding);
+  int error = advance(padding);
+  *extent = (fortap_extent){end, 0};
+  reserve(stream->size);
+  for (size_t done = 0, length; done < stream->size && !error; done += length) {
+    char *to = buffer + end % BUFFER;
+    length = smaller(smaller(stream->size - done, BUFFER - end % BUFFER), PIECE);
+    fortap_stream_copy(stream, done, length, to);
+    extent->crc = fortap_crc32c(extent->crc, to, length);
+    error = advance(length);
+  }
+  return error;
+}
+
+static const char *view(const fortap_stream *stream, size_t from, size_t length) {
+  if (stream->rank == 0) return stream->address + from;
+  fortap_stream_copy(stream, from, length, gathered);
+  return gathered;
+}
+
+/* A key from the CRC of all bytes, or from that of a few samples. */
+static uint64_t content_key(size_t size, uint32_t crc, bool sampled) {
+  return fortap_key(2 * size + sampled, crc);
+}
+
+static uint64_t full_key(const fortap_stream *stream) {
+  uint32_t crc = 0;
+  for (size_t done = 0, length; done < stream->size; done += length) {
+    length = smaller(stream->size - done, PIECE);
+    crc = fortap_crc32c(crc, view(stream, done, length), length);
+  }
+  return content_key(stream->size, crc, false);
+}
+
+static uint64_t sampled_key(const fortap_stream *stream) {
+  enum { SAMPLES = 61, SAMPLE = 64 };
+  uint32_t crc = 0;
+  for (size_t i = 0; i <= SAMPLES; i++)
+    crc = fortap_crc32c(crc, view(stream, (stream->size - SAMPLE) * i / SAMPLES, SAMPLE), SAMPLE);
+  return content_key(stream->size, crc, true);
+}
+
+static bool equals_record(const fortap_stream *stream, uint64_t offset) {
+  for (size_t done = 0, length; done < stream->size; done += length) {
+    uint64_t at = offset + done;
+    const char *old = buffer + at % BUFFER;
+    length = smaller(stream->size - done, BUFFER / 2);
+    if (at < written) {
+      length = smaller(length, written - at);
+      if (pread(file, stored, length, (off_t)at) != (ssize_t)length) return false;
+      old = stored;
+    }
+    if (memcmp(old, view(stream, done, length), length)) return false;
+  }
+  return true;
+}
+
+static bool reuse(const fortap_stream *stream, uint64_t key, fortap_extent *extent) {
+  const fortap_slot *slot = fortap_table_find(&known, key);
+  if (!slot || stream->size > end - slot->number || !equals_record(stream, slot->number)) return false;
+  *extent = (fortap_extent){slot->number, (uint32_t)slot->count};
+  return true;
+}
+
+static void remember(uint64_t key, const fortap_extent *extent) {
+  fortap_slot *slot = fortap_table_insert(&known, key);
+  if (!slot) return; /* without memory, a later duplicate is just written again */
+  slot->number = extent->offset;
+  atomic_store_explicit(&slot->count, extent->crc, memory_order_relaxed);
+}
+
+/* Samples spare a large array the extra pass for its CRC: new samples mean new data, and
+   known samples name the record that it most likely equals. */
+int fortap_data_add(const fortap_stream *stream, fortap_extent *extent) {
+  if (stream->size < SHARED_FROM) return append(stream, extent);
+  uint64_t sampled = stream->size >= LARGE ? sampled_key(stream) : 0;
+  bool maybe_known = !sampled || fortap_table_find(&known, sampled);
+  if (sampled && reuse(stream, sampled, extent)) return 0;
+  if (!maybe_known || !reuse(stream, full_key(stream), extent)) {
+    int error = append(stream, extent);
+    if (error) return error;
+    remember(content_key(stream->size, extent->crc, false), extent);
+  }
+  if (sampled) remember(sampled, extent);
+  return 0;
+}

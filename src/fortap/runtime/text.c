@@ -1,0 +1,56 @@
+/* Growing strings. No printf: it is slow, and it follows the program's locale. */
+#include "fortap.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+void fortap_text_bytes(fortap_text *text, const char *bytes, size_t length) {
+  if (text->length + length >= text->capacity) {
+    size_t capacity = 2 * (text->length + length) + 64;
+    char *grown = realloc(text->bytes, capacity);
+    if (!grown) {
+      text->failed = true;
+      return;
+    }
+    text->bytes = grown;
+    text->capacity = capacity;
+  }
+  if (length) memcpy(text->bytes + text->length, bytes, length);
+  text->length += length;
+  text->bytes[text->length] = '\0';
+}
+
+void fortap_text_add(fortap_text *text, const char *string) {
+  fortap_text_bytes(text, string, strlen(string));
+}
+
+void fortap_text_integer(fortap_text *text, int64_t value) {
+  char digits[20], *first = digits + sizeof digits;
+  uint64_t rest = value < 0 ? -(uint64_t)value : (uint64_t)value;
+  do *--first = (char)('0' + rest % 10);
+  while (rest /= 10);
+  if (value < 0) *--first = '-';
+  fortap_text_bytes(text, first, (size_t)(digits + sizeof digits - first));
+}
+
+void fortap_text_hex(fortap_text *text, const void *bytes, size_t length) {
+  static const char digits[] = "0123456789abcdef";
+  for (const unsigned char *byte = bytes; length--; byte++)
+    fortap_text_bytes(text, (char[]){digits[*byte >> 4], digits[*byte & 15]}, 2);
+}
+
+/* Each byte becomes the code point of the same number, so any encoding survives. */
+void fortap_text_json(fortap_text *text, fortap_string string) {
+  size_t plain = 0;
+  fortap_text_add(text, "\"");
+  for (size_t i = 0; i < string.length; i++) {
+    unsigned char byte = (unsigned char)string.bytes[i];
+    if (byte >= ' ' && byte <= '~' && byte != '"' && byte != '\\') continue;
+    fortap_text_bytes(text, string.bytes + plain, i - plain);
+    fortap_text_add(text, "\\u00");
+    fortap_text_hex(text, &byte, 1);
+    plain = i + 1;
+  }
+  fortap_text_bytes(text, string.bytes + plain, string.length - plain);
+  fortap_text_add(text, "\"");
+}

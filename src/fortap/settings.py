@@ -1,0 +1,159 @@
+"""What to capture. The command line and fortap.toml both end up here."""
+
+import os
+import re
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from fortap.errors import FortapError, Location, suggestion
+
+CONFIG_NAME = "fortap.toml"
+BACKENDS = ("native",)
+
+_NAME = r"[A-Za-z][\w$]{0,62}"
+_ROUTINE = rf"(?:::)?{_NAME}(?:::{_NAME})*"
+_RANGE = re.compile(r" *(\d{1,18}) *(?:- *(\d{0,18}) *(?:: *(\d{1,18}) *)?)?", re.A)
+
+
+class Scoped(NamedTuple):
+    """`[ROUTINE:][KEY=]EXPRESSION`, as given to --when, --meta and --extent."""
+
+    routine: str
+    key: str
+    expression: str
+
+
+class Settings(NamedTuple):
+    routine: tuple[str, ...] = ()
+    granule: tuple[str, ...] = ()
+    calls: str = ""
+    when: tuple[Scoped, ...] = ()
+    meta: tuple[Scoped, ...] = ()
+    extent: tuple[Scoped, ...] = ()
+    ranks: str = "all"
+    rank_from: str = ""
+    backend: str = "native"
+    store: str = "capture"
+    source: tuple[str, ...] = ()
+
+
+def names_routine(request: str, qualified: str) -> bool:
+    return f"::{qualified}" == request or f"::{qualified}".endswith(f"::{request}")
+
+
+def _selection(key: str, text: str, lowest: int) -> str:
+    for item in text.split(",") if text != "all" else []:
+        found = _RANGE.fullmatch(item)
+        if (
+            not found
+            or not lowest <= int(found[1]) <= int(found[2] or found[1])
+            or not int(found[3] or 1)
+        ):
+            raise FortapError(
+                f"cannot read {key} {text!r}",
+                f"Give `all`, or numbers and ranges from {lowest}, such as 1,5-8 or 10-:10.",
+            )
+    return text
+
+
+def _scoped(key: str, text: str) -> Scoped:
+    assigned = "" if key == "when" else rf"\s*({_NAME})\s*="
+    found = re.fullmatch(rf"\s*(?:({_ROUTINE})\s*:(?!:))?(?:{assigned or '()'})(.+)", text, re.A)
+    if not found:
+        form = "CONDITION" if key == "when" else "NAME=EXPRESSION"
+        raise FortapError(f"cannot read {key} {text!r}", f"Give {form} or ROUTINE:{form}.")
+    if key == "meta" and found[2] in ("call", "rank"):
+        raise FortapError(f"fortap itself sets `{found[2]}`", "Choose another key for meta.")
+    name = found[2].lower() if key == "extent" else found[2]
+    return Scoped((found[1] or "").lower(), name, found[3].strip())
+
+
+def _texts(key: str, value: object) -> list[str]:
+    if isinstance(value, dict) and key in ("meta", "extent"):
+        return [f"{name}={text}" for name, given in value.items() for text in _texts("", given)]
+    items = value if isinstance(value, list | tuple) else [value]
+    if not all(type(item) in (str, int) for item in items):
+        raise FortapError(f"{key or 'a value'} must be a string or a list of strings")
+    return [str(item) for item in items]
+
+
+def _value(key: str, given: object, base: str) -> object:
+    texts = _texts(key, given)
+    if key in ("calls", "ranks"):
+        return _selection(key, ",".join(texts).strip(), lowest=int(key == "calls"))
+    if key in ("when", "meta", "extent"):
+        return tuple(_scoped(key, text) for text in texts)
+    if key in ("source", "granule"):
+        return tuple(os.path.join(base, text) for text in texts)
+    if key == "routine":
+        for text in texts:
+            if not re.fullmatch(_ROUTINE, text.strip(), re.A):
+                raise FortapError(f"{text!r} is not a routine's name", "Give NAME or MODULE::NAME.")
+        return tuple(dict.fromkeys(text.strip().lower() for text in texts))
+    if len(texts) != 1 or not texts[0] or "\0" in texts[0]:
+        raise FortapError(f"{key} must be one string that is not empty")
+    if key == "backend" and texts[0] not in BACKENDS:
+        raise FortapError(f"unknown backend {texts[0]!r}", f"Choose from: {', '.join(BACKENDS)}.")
+    return texts[0]
+
+
+def make_settings(given: Mapping[str, object], base: str = "") -> Settings:
+    values = {}
+    for spelled, value in given.items():
+        key = spelled.replace("-", "_")
+        if key not in Settings._fields:
+            known = [name.replace("_", "-") for name in Settings._fields]
+            remedy = suggestion(spelled, known) or f"The keys are: {', '.join(known)}."
+            raise FortapError(f"unknown key {spelled!r}", remedy)
+        values[key] = _value(key, value, base)
+    return Settings(**values)  # type: ignore[arg-type]
+
+
+def read_config(path: str) -> Settings:
+    import tomllib
+
+    try:
+        with open(path, encoding="utf-8-sig") as file:
+            text = file.read(1 << 24)
+        given = tomllib.loads(text)
+    except OSError as error:
+        raise FortapError(f"cannot read it: {error.strerror}", where=Location(path)) from None
+    except UnicodeDecodeError:
+        raise FortapError("it is not UTF-8", "Save it as UTF-8.", Location(path)) from None
+    except (tomllib.TOMLDecodeError, RecursionError) as error:
+        line = re.search(r"line (\d+)", str(error))
+        where = Location(path, int(line[1]) if line else 0)
+        raise FortapError(f"it is not TOML: {error}", "Put strings in quotes.", where) from None
+    base = os.path.dirname(path)
+    for key, value in given.items():
+        try:
+            make_settings({key: value})
+        except FortapError as error:
+            line = re.search(rf"^[ \t\[\"']*{re.escape(key)}\b", text, re.M)
+            where = Location(path, text.count("\n", 0, line.start()) + 1 if line else 0)
+            raise FortapError(error.cause, error.remedy, where) from None
+    return make_settings({"source": ".", **given}, base)
+
+
+def find_config(start: str) -> str | None:
+    """FORTAP_CONFIG, or the nearest fortap.toml at or above `start` or a CMake build's source."""
+    if named := os.environ.get("FORTAP_CONFIG"):
+        return os.path.abspath(named)
+    folders = _ancestors(start)
+    for folder in folders:  # grows by the ancestors of a CMake source directory
+        if os.path.isfile(path := os.path.join(folder, CONFIG_NAME)):
+            return path
+        if os.path.isfile(cache := os.path.join(folder, "CMakeCache.txt")):
+            with open(cache, "rb") as file:
+                home = re.search(rb"\nCMAKE_HOME_DIRECTORY:\w+=(.*)", file.read())
+            folders += (
+                [f for f in _ancestors(os.fsdecode(home[1])) if f not in folders] if home else []
+            )
+    return None
+
+
+def _ancestors(path: str) -> list[str]:
+    folders = [os.path.abspath(path)]
+    while (parent := os.path.dirname(folders[-1])) != folders[-1]:
+        folders.append(parent)
+    return folders

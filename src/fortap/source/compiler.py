@@ -1,0 +1,91 @@
+"""The user's compilers, and what fortap asks them."""
+
+import functools
+import os
+import re
+import shlex
+import shutil
+import subprocess
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from fortap.errors import FortapError
+
+
+def execute(command: Sequence[str], cwd: str | None = None) -> subprocess.CompletedProcess[bytes]:
+    """Runs a tool with its output captured and its messages untranslated."""
+    try:
+        return subprocess.run(
+            command,
+            cwd=cwd,
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            env={**os.environ, "LANGUAGE": "C"},
+            check=False,
+        )
+    except OSError as error:
+        raise FortapError(
+            f"cannot run {command[0]}: {error.strerror}",
+            "Install it, or name your Fortran and C compilers in FC and CC.",
+        ) from None
+
+
+class Compiler(NamedTuple):
+    command: tuple[str, ...]
+
+    @property
+    def version(self) -> str:
+        return _version(self.command)
+
+    @property
+    def family(self) -> str:
+        for family, sign in [("gnu", "GNU Fortran"), ("flang", "flang"), ("cray", "Cray")]:
+            if sign in self.version:
+                return family
+        return "other"
+
+    @property
+    def identity(self) -> tuple[object, ...]:
+        return (*self.command, self.version)
+
+    def module_output(self, directory: str) -> list[str]:
+        return ["-module" if self.family == "other" else "-J", directory]
+
+    def own_include_dirs(self) -> tuple[str, ...]:
+        """Where the compiler, or an MPI wrapper around it, finds omp_lib.h and mpif.h."""
+        return _own_include_dirs(self.command)
+
+
+@functools.cache
+def _version(command: tuple[str, ...]) -> str:
+    answer = execute([*command, "--version"])
+    return os.fsdecode(answer.stdout + answer.stderr)
+
+
+@functools.cache
+def _own_include_dirs(command: tuple[str, ...]) -> tuple[str, ...]:
+    plan = os.fsdecode(execute([*command, "-###", "-c", "-x", "f95", os.devnull]).stderr)
+    found = re.findall(r'\s"?(?:-I|-fintrinsic-modules-path)"?\s*"?([^"\s]+)', plan)
+    return (*found, *os.environ.get("CPATH", "").split(os.pathsep))
+
+
+def named_compiler(words: Sequence[str]) -> Compiler:
+    if len(words) > 2 and os.path.basename(words[0]) == "fortap" and words[1] == "fc":
+        words = words[2:]  # FC is often the launcher itself
+    program = shutil.which(words[0])
+    return Compiler((os.path.abspath(program) if program else words[0], *words[1:]))
+
+
+def _from_environment(variable: str, default: str) -> Compiler:
+    try:
+        return named_compiler(shlex.split(os.environ.get(variable, "")) or [default])
+    except ValueError as error:
+        raise FortapError(f"cannot read {variable}: {error}", "Close the quotation.") from None
+
+
+def fortran_compiler() -> Compiler:
+    return _from_environment("FC", "gfortran")
+
+
+def c_compiler() -> Compiler:
+    return _from_environment("CC", "cc")

@@ -1,0 +1,41 @@
+"""Comment directives, such as `!$omp`, `!$acc` and `!dir$`."""
+
+import re
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from fortap.source.file import SourceFile
+
+_FREE = re.compile(r"[ \t]*!(\$[a-z]+|[a-z]+[$*]|ocl\b)(&?)(.*)", re.I)
+_FIXED = re.compile(r"(?:[c*]|[ \t]*!)(\$(?:omp|acc)|\$[a-z]+|[a-z]+\$|ocl\b)([^\s0]?)(.*)", re.I)
+_DECLARATIVE = re.compile(
+    r"\$omp (threadprivate|declare|requires|assumes|allocate|groupprivate)"
+    r"|\$acc (declare|routine)|hpf\$"
+    r"|\w+[$*] (attributes|ignore_tkr|alias|objcomment|inlinealways|inlinenever|align\b|psect)"
+)
+
+
+class Directive(NamedTuple):
+    line: int  # index of its first line in the listing
+    text: str  # the sentinel, a blank and the rest, joined and in lower case
+
+    @property
+    def is_declarative(self) -> bool:
+        return bool(_DECLARATIVE.match(self.text))
+
+
+def directives(source: SourceFile, first_line: int, end_line: int) -> Iterator[Directive]:
+    pending = None
+    for line in range(first_line, end_line):
+        match = (_FIXED if source.fixed else _FREE).match(source.listing.lines[line])
+        if not match:
+            continue
+        words = " ".join(match[3].lower().split("!")[0].split())
+        if pending and (match[2] or pending.text.endswith("&")):
+            pending = pending._replace(text=f"{pending.text.rstrip('& ')} {words.lstrip('& ')}")
+            continue
+        if pending:
+            yield pending
+        pending = Directive(line, f"{match[1].lower()} {words}")
+    if pending:
+        yield pending

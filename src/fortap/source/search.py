@@ -1,0 +1,28 @@
+"""A test that needs no preprocessor, for the many files that the launcher leaves alone."""
+
+import re
+from collections.abc import Sequence
+
+from fortap.source.flags import Flags
+from fortap.source.text import reachable_texts
+
+_KEYWORD = re.compile(r"(?:subroutine|function|procedure|entry)(?=([\w$]{1,63}))")
+_SEPARATORS = str.maketrans("", "", " \t\r&")
+
+
+def may_define(path: str, names: Sequence[str], flags: Flags) -> bool:
+    """False only if neither the file nor its includes can define a routine of these names."""
+    macros = " ".join(flags.macros).lower()
+    for _, text in reachable_texts(path, flags.include_dirs):
+        text = "\n" + (text or "").lower()
+        macros += "".join(re.findall(r"\n[ \t]*#[ \t]*define(?:.*\\\r?\n)*.*", text))
+        if flags.is_fixed(path):
+            text = re.sub(r"\n[c*#].*", "", text)
+            text = re.sub(rf"(\n[^\n\t]{{{min(flags.fixed_width, 999)}}}).+", r"\1", text)
+            text = re.sub(r"\n(?: {5}[^ 0\n]|\t[1-9])", "\n", text)
+        # A `!` inside a literal must not hide the rest of its line.
+        text = re.sub(r"\n#.*|!(?!\$ )(?!.*['\"].*;).*|!\$ ", "", text)
+        joined = text.translate(_SEPARATORS).replace("\n", "")
+        if any(word.startswith(tuple(names)) for word in _KEYWORD.findall(joined)):
+            return True
+    return "/**/" in macros or "##" in macros or any(name in macros for name in names)

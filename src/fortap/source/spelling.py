@@ -1,0 +1,67 @@
+"""Views of a statement's code in which its shape is easy to match."""
+
+import re
+
+NAME = r"[a-z][\w$]*"
+
+_BRACKET = re.compile(r"[(\[\])]")
+_ASSIGNMENT = re.compile(rf"{NAME}(?:\(_*\)|\[_*\]|%{NAME})*=[^,]*$")
+_TYPE = r"(?:double(?:precision|complex)|integer|real|complex|logical|character|byte)(?:\*\d+)?"
+_KEYWORDS = (
+    "allocatable assign associate asynchronous automatic backspace call common contiguous cycle "
+    "data dimension endfile enumerator errorstop exit external final generic goto import "
+    "intrinsic namelist optional pause pointer print private procedure protected public read "
+    "return rewind save sequence static stop target use value volatile"
+)
+_LEADING_KEYWORD = re.compile(f"(implicit)?({_TYPE}|{_KEYWORDS.replace(' ', '|')}|(?<=implicit))")
+
+
+def squeeze(code: str) -> str:
+    return code.replace(" ", "").replace("\t", "")
+
+
+def flatten(code: str) -> str:
+    """Hides what stands between brackets, keeping every character's position."""
+    parts, depth, at = [], 0, 0
+    for bracket in _BRACKET.finditer(code):
+        if bracket[0] in "([":
+            depth += 1
+            if depth == 1:
+                parts.append(code[at : bracket.end()])
+                at = bracket.end()
+        else:
+            depth -= 1
+            if depth == 0:
+                parts.append("_" * (bracket.start() - at))
+                at = bracket.start()
+    return "".join(parts) + code[at:]
+
+
+def split_commas(code: str) -> list[str]:
+    parts, at = [], 0
+    for flat in flatten(code).split(","):
+        parts.append(code[at : at + len(flat)])
+        at += len(flat) + 1
+    return parts
+
+
+def is_assignment(flat: str) -> bool:
+    """For squeezed and flattened code."""
+    return bool(_ASSIGNMENT.match(flat))
+
+
+def respace(squeezed: str) -> str:
+    """Blanks mean nothing in fixed form. This puts back those that free form needs."""
+    flat = flatten(squeezed)
+    if is_assignment(flat):
+        return squeezed
+    if condition := re.match(r"if\(_*\)", flat):
+        return f"{squeezed[: condition.end()]} {respace(squeezed[condition.end() :])}"
+    keyword = _LEADING_KEYWORD.match(squeezed)
+    if not keyword:
+        return squeezed
+    rest = squeezed[keyword.end() :]
+    if keyword[2] == "assign":
+        rest = rest.replace("to", " to ", 1)
+    words = keyword[2].replace("double", "double ").replace("errorstop", "error stop")
+    return f"{keyword[1] or ''} {words} {rest}".strip()
