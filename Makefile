@@ -34,6 +34,7 @@ bench: .venv/bench-installed
 	@echo "Installing fortap into .venv" >&2
 	@$(PYTHON) -m venv .venv
 	@$(PIP) --editable .
+	@.venv/bin/python -m compileall -q src
 	@touch $@
 
 .venv/%-installed: .venv/fortap-installed

@@ -232,3 +232,9 @@ def test_a_field_over_2_gib(project):
     field = project.open().savepoint("s_in")["a"]
     assert (field.size, field[-1]) == (2**31 + 5, 7)
     (project.path / "capture/run-1/rank-0.data").unlink()
+
+
+@pytest.mark.gfortran
+def test_a_cray_pointer_is_an_integer(project):
+    text = "subroutine s(p)\nimplicit none\nreal x\npointer (p, x(2))\nend\ncall s(16_8)\nend\n"
+    assert project.capture(text, "--routine s", fflags="-fcray-pointer").savepoints[0]["p"] == 16

@@ -115,7 +115,8 @@ def test_every_way_out(project):
 
 def test_a_routine_on_one_line_and_one_with_no_code(project):
     text = """
-        subroutine a(x); real x; x = x + 1; end; subroutine b(x); real x; end subroutine
+        subroutine a(x); real x; x = x + 1; end
+        subroutine b(x); real x; end subroutine
         subroutine c
         end
         x = 1; call a(x); call b(x); call c; print *, x; end

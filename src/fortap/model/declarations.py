@@ -69,6 +69,11 @@ class Declarations:
             self._read_declaration(statement, node)
         elif syntax.kind == "implicit_statement":
             self._read_implicit(node)
+        elif syntax.kind == "cray_pointer_declaration":
+            for pair in node.named_children:
+                pointer, pointee = (self._entity(statement, n) for n in pair.named_children[:2])
+                pointer.type = TypeSpec("integer")
+                pointee.attributes.add("pointee")
         elif syntax.kind == "enum":
             for entity in node.named_children[1].children_by_field_name("declarator"):
                 symbol = self._entity(statement, entity)

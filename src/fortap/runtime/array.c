@@ -67,9 +67,11 @@ void fortap_stream_copy(const fortap_stream *stream, size_t from, size_t length,
   }
 }
 
+enum { PAGE = 4096 }; /* no system has smaller ones */
+
 /* The kernel answers EFAULT, not SIGSEGV, when asked to send an unreadable byte down a pipe. */
-static bool pages_readable(uintptr_t first, uintptr_t last) {
-  enum { PAGE = 4096, BATCH = 256 };
+static bool probe_pages(uintptr_t first, uintptr_t last) {
+  enum { BATCH = 256 };
   static int ends[2] = {-1, -1};
   static struct iovec probes[BATCH];
   char received[BATCH];
@@ -89,6 +91,21 @@ static bool pages_readable(uintptr_t first, uintptr_t last) {
     ssize_t sent = writev(ends[1], probes, count);
     if (sent <= 0 || read(ends[0], received, (size_t)sent) != count) return false;
   }
+  return true;
+}
+
+/* Probing costs a tenth of what writing does. A large range that passed once can only have
+   been given back since, which leaves a hole in it or takes off its end. */
+static bool pages_readable(uintptr_t first, uintptr_t last) {
+  static fortap_table passed;
+  if (last - first < 64 * PAGE) return probe_pages(first, last);
+  uint64_t key = fortap_key(first, last);
+  uintptr_t page = first - first % (uintptr_t)sysconf(_SC_PAGESIZE);
+  if (fortap_table_find(&passed, key))
+    return msync((void *)page, last + 1 - page, MS_ASYNC) == 0 && probe_pages(first, first) &&
+           probe_pages(last, last);
+  if (!probe_pages(first, last)) return false;
+  fortap_table_insert(&passed, key);
   return true;
 }
 

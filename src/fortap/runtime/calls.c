@@ -30,7 +30,8 @@ typedef struct tallies {
   bool in_use;
 } tallies;
 
-static _Thread_local struct {
+/* The default model for position-independent code would cost a call on each access. */
+static _Thread_local __attribute__((tls_model("initial-exec"))) struct {
   int64_t depth, grid;
   bool condition_met;
   fortap_frame *frame;
@@ -123,7 +124,7 @@ static void out_of_memory(void) {
   fortap_unlock();
 }
 
-static void push_frame(site *routine, int64_t call) {
+__attribute__((noinline)) static void push_frame(site *routine, int64_t call) {
   fortap_frame *frame = calloc(1, sizeof *frame);
   if (!frame) {
     out_of_memory();
@@ -150,6 +151,14 @@ static void consider(counter *calls, bool condition_met) {
   else push_frame(routine, call);
 }
 
+__attribute__((noinline)) static void first_call(uint64_t id, uint64_t key, const char *text, bool met) {
+  fortap_lock();
+  fortap_slot *tally = new_tally(id, key, text);
+  fortap_unlock();
+  if (tally) consider(tally->pointer, met);
+  else out_of_memory();
+}
+
 void fortap_condition_met(void) { self.condition_met = true; }
 
 void fortap_grid(int64_t grid) { self.grid = grid; }
@@ -162,12 +171,7 @@ void fortap_enter(int64_t id, const char *text) {
   self.condition_met = false;
   fortap_slot *tally = self.tallies ? fortap_table_find(&self.tallies->table, key) : NULL;
   if (!tally) {
-    fortap_lock();
-    tally = new_tally((uint64_t)id, key, text);
-    fortap_unlock();
-  }
-  if (!tally) {
-    out_of_memory();
+    first_call((uint64_t)id, key, text, condition_met);
   } else if (atomic_load_explicit(&((counter *)tally->pointer)->spent, memory_order_relaxed)) {
     uint64_t count = atomic_load_explicit(&tally->count, memory_order_relaxed);
     atomic_store_explicit(&tally->count, count + 1, memory_order_relaxed);
@@ -186,15 +190,18 @@ bool fortap_capturing(void) { return capturing(); }
 
 fortap_frame *fortap_current_frame(void) { return capturing() ? self.frame : NULL; }
 
+__attribute__((noinline)) static void pop_frame(void) {
+  fortap_frame *frame = self.frame;
+  self.frame = frame->outer;
+  free(frame->meta.bytes);
+  free(frame->kept.slots);
+  free(frame);
+}
+
 void fortap_leave(void) {
-  if (capturing()) {
-    fortap_frame *frame = self.frame;
-    self.frame = frame->outer;
-    free(frame->meta.bytes);
-    free(frame->kept.slots);
-    free(frame);
-  }
+  bool captured = capturing();
   self.depth--;
+  if (captured) pop_frame();
 }
 
 static void add_up_calls(void) {

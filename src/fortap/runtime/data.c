@@ -8,20 +8,23 @@
 #include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
 #include <sys/resource.h>
 #include <unistd.h>
 
 enum {
-  BUFFER = 512 << 10, /* stays in the second-level cache */
+  BUFFER = 2 << 20,   /* aligned writes of this size give huge pages, which map quickly */
   PIECE = 8 * 4080,   /* checksummed while it is in the first-level cache */
   ALIGNMENT = 16,
   SHARED_FROM = 256, /* a smaller duplicate is cheaper to write than to look up */
   LARGE = 1 << 20,
+  WINDOW = 8 << 20, /* of the file, mapped at one time */
+  RESERVED_AHEAD = 8 << 20,
 };
 
 static int file = -1;
 static char *buffer, *gathered, *stored;
-static uint64_t written, end; /* the bytes between them wait in buffer, at offset % BUFFER */
+static uint64_t written, end; /* the bytes between them wait in the buffer */
 static fortap_table known;    /* content key -> offset and CRC of a record */
 static rlim_t size_limit = RLIM_INFINITY;
 
@@ -43,9 +46,9 @@ int fortap_write_at(int to, const char *bytes, size_t length, uint64_t offset) {
 int fortap_data_open(const char *path) {
   struct rlimit limit;
   if (getrlimit(RLIMIT_FSIZE, &limit) == 0) size_limit = limit.rlim_cur;
-  if (!(buffer = aligned_alloc(4096, 3 * BUFFER))) return ENOMEM;
-  gathered = buffer + BUFFER;
-  stored = gathered + BUFFER;
+  if (!(buffer = aligned_alloc(4096, BUFFER + LARGE + 8 * 4096))) return ENOMEM;
+  stored = buffer + BUFFER;
+  gathered = stored + LARGE; /* one PIECE */
   file = open(path, O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
   return file < 0 ? errno : 0;
 }
@@ -53,7 +56,7 @@ int fortap_data_open(const char *path) {
 int fortap_data_flush(void) {
   uint64_t from = written;
   written = end;
-  return fortap_write_at(file, buffer + from % BUFFER, end - from, from);
+  return fortap_write_at(file, buffer, end - from, from);
 }
 
 uint64_t fortap_data_size(void) { return end; }
@@ -65,8 +68,12 @@ void fortap_data_cut(uint64_t size) {
 /* Writing into reserved blocks is much faster on ext4 and XFS. A failure shows in the write. */
 static void reserve(size_t size) {
 #ifdef __linux__
-  if (size >= LARGE && size_limit == RLIM_INFINITY)
-    (void)!fallocate(file, FALLOC_FL_KEEP_SIZE, (off_t)end, (off_t)size);
+  static uint64_t reserved;
+  if (end + size <= reserved || size_limit != RLIM_INFINITY) return;
+  reserved = end + size + smaller(end, RESERVED_AHEAD);
+  if (reserved > LARGE) (void)!fallocate(file, FALLOC_FL_KEEP_SIZE, (off_t)end, (off_t)(reserved - end));
+#else
+  (void)size;
 #endif
 }
 
@@ -75,14 +82,18 @@ static int advance(size_t length) {
   return end % BUFFER ? 0 : fortap_data_flush();
 }
 
-static int append(const fortap_stream *stream, fortap_extent *extent) {
+static int align(void) {
   size_t padding = -end % ALIGNMENT;
-  memset(buffer + end % BUFFER, 0, padding);
-  int error = advance(padding);
+  memset(buffer + (end - written), 0, padding);
+  return advance(padding);
+}
+
+static int append(const fortap_stream *stream, fortap_extent *extent) {
+  int error = 0;
   *extent = (fortap_extent){end, 0};
   reserve(stream->size);
   for (size_t done = 0, length; done < stream->size && !error; done += length) {
-    char *to = buffer + end % BUFFER;
+    char *to = buffer + (end - written);
     length = smaller(smaller(stream->size - done, BUFFER - end % BUFFER), PIECE);
     fortap_stream_copy(stream, done, length, to);
     extent->crc = fortap_crc32c(extent->crc, to, length);
@@ -119,17 +130,34 @@ static uint64_t sampled_key(const fortap_stream *stream) {
   return content_key(stream->size, crc, true);
 }
 
+static bool equals_bytes(const fortap_stream *stream, size_t from, size_t length, const char *old) {
+  for (size_t done = 0, part; done < length; done += part) {
+    part = smaller(length - done, PIECE);
+    if (memcmp(old + done, view(stream, from + done, part), part)) return false;
+  }
+  return true;
+}
+
+/* A map spares a copy, but costs more than one to set up unless it is large. */
+static bool equals_in_file(const fortap_stream *stream, size_t from, size_t length, uint64_t at) {
+  if (length < LARGE)
+    return pread(file, stored, length, (off_t)at) == (ssize_t)length &&
+           equals_bytes(stream, from, length, stored);
+  size_t skip = at % WINDOW;
+  char *map = mmap(NULL, skip + length, PROT_READ, MAP_SHARED, file, (off_t)(at - skip));
+  if (map == MAP_FAILED) return false;
+  bool equal = equals_bytes(stream, from, length, map + skip);
+  munmap(map, skip + length);
+  return equal;
+}
+
 static bool equals_record(const fortap_stream *stream, uint64_t offset) {
   for (size_t done = 0, length; done < stream->size; done += length) {
     uint64_t at = offset + done;
-    const char *old = buffer + at % BUFFER;
-    length = smaller(stream->size - done, BUFFER / 2);
-    if (at < written) {
-      length = smaller(length, written - at);
-      if (pread(file, stored, length, (off_t)at) != (ssize_t)length) return false;
-      old = stored;
-    }
-    if (memcmp(old, view(stream, done, length), length)) return false;
+    length = stream->size - done;
+    if (at >= written) return equals_bytes(stream, done, length, buffer + (at - written));
+    length = smaller(smaller(length, WINDOW - at % WINDOW), written - at);
+    if (!equals_in_file(stream, done, length, at)) return false;
   }
   return true;
 }
@@ -148,16 +176,33 @@ static void remember(uint64_t key, const fortap_extent *extent) {
   atomic_store_explicit(&slot->count, extent->crc, memory_order_relaxed);
 }
 
+/* A field that fits in the buffer is checksummed there, and kept only if it is new. */
+static int add_small(const fortap_stream *stream, fortap_extent *extent) {
+  char *to = buffer + (end - written);
+  const fortap_stream copy = {.address = to, .size = stream->size};
+  fortap_stream_copy(stream, 0, copy.size, to);
+  *extent = (fortap_extent){end, fortap_crc32c(0, to, copy.size)};
+  if (copy.size >= SHARED_FROM) {
+    uint64_t key = content_key(copy.size, extent->crc, false);
+    if (reuse(&copy, key, extent)) return 0;
+    remember(key, extent);
+  }
+  reserve(copy.size);
+  return advance(copy.size);
+}
+
 /* Samples spare a large array the extra pass for its CRC: new samples mean new data, and
    known samples name the record that it most likely equals. */
 int fortap_data_add(const fortap_stream *stream, fortap_extent *extent) {
-  if (stream->size < SHARED_FROM) return append(stream, extent);
+  *extent = (fortap_extent){0, 0};
+  int error = align();
+  if (error || stream->size == 0) return error;
+  if (stream->size < LARGE && stream->size <= BUFFER - end % BUFFER) return add_small(stream, extent);
   uint64_t sampled = stream->size >= LARGE ? sampled_key(stream) : 0;
   bool maybe_known = !sampled || fortap_table_find(&known, sampled);
   if (sampled && reuse(stream, sampled, extent)) return 0;
   if (!maybe_known || !reuse(stream, full_key(stream), extent)) {
-    int error = append(stream, extent);
-    if (error) return error;
+    if ((error = append(stream, extent))) return error;
     remember(content_key(stream->size, extent->crc, false), extent);
   }
   if (sampled) remember(sampled, extent);

@@ -40,7 +40,8 @@ bool fortap_ranges_parse(fortap_ranges *ranges, const char *text, int64_t lowest
 
 bool fortap_ranges_hold(const fortap_ranges *ranges, int64_t number) {
   for (const fortap_range *range = ranges->items; range < ranges->items + ranges->count; range++)
-    if (range->first <= number && number <= range->last && (number - range->first) % range->step == 0)
+    if (range->first <= number && number <= range->last &&
+        (range->step == 1 || (number - range->first) % range->step == 0))
       return true;
   return false;
 }

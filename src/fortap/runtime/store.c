@@ -220,6 +220,7 @@ bool fortap_store_finish(fortap_text *summary) {
   if (forked) return false;
   if (!settings.store) return job.rank <= 0;
   if (job.rank < 0) open_store(); /* an empty run, so that an older one is not taken for this */
+  fortap_data_cut(committed_data); /* gives back what was reserved */
   if (index_size) write_last_line();
   if (index_size && !stopped) {
     fortap_text_add(summary, "fortap: ");

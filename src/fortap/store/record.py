@@ -1,7 +1,9 @@
 """One field's description, and its bytes. No byte is handed out unchecked."""
 
 import math
+import mmap
 import os
+import weakref
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
@@ -21,7 +23,10 @@ _SIZES = {
     "complex_bfloat": (4,),
 }
 CHARACTER_WIDTHS = {"character": 1, "ucs2": 2, "ucs4": 4}
-_CHUNK = 1 << 19  # checked while it is still in the cache
+_CHUNK = 1 << 19  # compared while it is still in the cache
+_MAP_FROM = 1 << 20
+_MOST_MAPS = 100  # each holds a file descriptor
+_maps: "weakref.WeakSet[mmap.mmap]" = weakref.WeakSet()
 
 
 class Record(NamedTuple):
@@ -69,31 +74,54 @@ class Record(NamedTuple):
         ):
             raise self._damaged("the file is cut off or missing")
 
-    def chunks(self, into: memoryview | None = None) -> Iterator[memoryview]:
-        """Whole elements, in order. Raises at the end if they were not what was written.
+    def chunks(self) -> Iterator[memoryview]:
+        """Whole elements, in order, each chunk in the memory of the one before.
 
-        They fill `into`; without it, each chunk overwrites the one before.
+        Raises at the end if they were not what was written.
         """
         total, crc = self.nbytes, 0
         if not total:
             return
         self.check_present()
         step = max(_CHUNK // self.size, 1) * self.size
-        reused = memoryview(bytearray(min(step, total) if into is None else 0))
-        descriptor = os.open(self.file.data_path, os.O_RDONLY)
-        try:
+        reused = memoryview(bytearray(min(step, total)))
+        with open(self.file.data_path, "rb", buffering=0) as file:
             for start in range(0, total, step):
-                length, done = min(step, total - start), 0
-                chunk = reused[:length] if into is None else into[start : start + length]
-                while done < length:
-                    count = os.preadv(descriptor, [chunk[done:]], self.offset + start + done)
-                    if not count:
-                        raise self._damaged("the file is cut off")
-                    done += count
+                chunk = self._fill(file.fileno(), reused[: total - start], start)
                 crc = crc32.iscsi(chunk, crc)
                 yield chunk
-        finally:
-            os.close(descriptor)
+        self._check_crc(crc)
+
+    def read(self) -> memoryview:
+        """All bytes, in memory that the caller may change."""
+        if not self.nbytes:
+            return memoryview(bytearray())
+        self.check_present()
+        with open(self.file.data_path, "rb", buffering=0) as file:
+            if self.nbytes >= _MAP_FROM and len(_maps) < _MOST_MAPS:
+                skip = self.offset % mmap.ALLOCATIONGRANULARITY
+                mapped = mmap.mmap(
+                    file.fileno(),
+                    skip + self.nbytes,
+                    access=mmap.ACCESS_COPY,
+                    offset=self.offset - skip,
+                )
+                _maps.add(mapped)
+                memory = memoryview(mapped)[skip:]
+            else:
+                memory = self._fill(file.fileno(), memoryview(bytearray(self.nbytes)), 0)
+        self._check_crc(crc32.iscsi(memory))
+        return memory
+
+    def _fill(self, descriptor: int, chunk: memoryview, start: int) -> memoryview:
+        done = 0
+        while done < len(chunk):
+            if not (count := os.preadv(descriptor, [chunk[done:]], self.offset + start + done)):
+                raise self._damaged("the file is cut off")
+            done += count
+        return chunk
+
+    def _check_crc(self, crc: int) -> None:
         if crc != self.crc:
             raise self._damaged("its checksum does not match")
 

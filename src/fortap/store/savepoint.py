@@ -88,7 +88,7 @@ class Savepoint(Mapping[str, Any]):
 
     def raw(self, name: str) -> bytes:
         """The field's bytes as the program had them, in column-major order."""
-        return b"".join(bytes(chunk) for chunk in self.record(name).chunks())
+        return self.record(name).read().tobytes()
 
     def __getitem__(self, name: str) -> Any:
         from fortap.store.values import read_value  # listing a store needs no NumPy

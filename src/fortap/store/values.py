@@ -12,17 +12,9 @@ from fortap.store.record import CHARACTER_WIDTHS, Record
 Array = NDArray[Any]
 
 
-def read_bytes(record: Record) -> Array:
-    record.check_present()  # before the allocation, whose size comes from the file
-    data = np.empty(record.nbytes, np.uint8)
-    for _ in record.chunks(data.data):
-        pass
-    return data
-
-
 def read_value(record: Record) -> Any:
     """An array with Fortran's shape, a NumPy scalar, or a str."""
-    data = read_bytes(record)
+    data = np.frombuffer(record.read(), np.uint8)
     if record.type in CHARACTER_WIDTHS and not record.shape:
         if record.type == "character":
             return data.tobytes().decode("utf-8", "surrogateescape")

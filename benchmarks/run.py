@@ -1,0 +1,25 @@
+"""Runs the benchmarks beside their peers and limits. Exits with 1 if a target is missed."""
+
+import argparse
+import contextlib
+import importlib
+import os
+import sys
+import tempfile
+
+import harness
+
+SUITES = ["capture", "sources"]
+
+parser = argparse.ArgumentParser(description=__doc__)
+parser.add_argument("suites", nargs="*", metavar="SUITE", help=f"any of: {', '.join(SUITES)}")
+parser.add_argument("--dir", help="a directory on the disk to measure; needs 5 GB")
+parser.add_argument("--tree", type=os.path.abspath, help="sources to index")
+parser.add_argument("--routine", help="a routine in --tree")
+parser.add_argument("--fflags", default="", help="the -D and -I options of --tree")
+options = parser.parse_args()
+
+with tempfile.TemporaryDirectory(dir=options.dir) as scratch, contextlib.chdir(scratch):
+    for suite in options.suites or SUITES:
+        importlib.import_module(suite).run(options)
+sys.exit(bool(harness.missed))

@@ -1,0 +1,57 @@
+"""Indexing a large tree, and what the launcher adds to a compilation."""
+
+import shlex
+import shutil
+from pathlib import Path
+
+from harness import FC, FORTAP, HERE, report, seconds, sh
+
+
+def generate(folder, files=850, copies=20):
+    """About as many files and lines as ICON has, all of which need preprocessing."""
+    lines = (HERE.parent / "examples/shallow_water/shallow_water.f90").read_text().splitlines()
+    body = "\n".join(lines[lines.index("contains") + 1 : -1])
+    folder.mkdir()
+    (folder / "kinds.h").write_text("#define WP 8\n")
+    for number in range(files):
+        routines = (
+            body.replace("advance", f"advance_{number}_{n}").replace("fill_halo", f"halo_{n}")
+            for n in range(copies)
+        )
+        head = "integer, parameter :: wp = WP\nreal, parameter :: gravity = 9.81\ncontains"
+        text = f'#include "kinds.h"\nmodule m{number}\n{head}\n{"".join(routines)}\nend module\n'
+        (folder / f"m{number}.F90").write_text(text)
+
+
+def run(options):
+    generate(Path("tree"))
+    tree, routine = options.tree or "tree", options.routine or "advance_1_1"
+    count = sum(path.read_bytes().count(b"\n") for path in Path(tree).rglob("*.[fF]90"))
+    print(f"`fortap plan` on {options.tree or 'a generated tree'}: {count:,} lines")
+
+    def plan():
+        flags = shlex.split(options.fflags)
+        sh(FORTAP, "plan", tree, "--routine", routine, *flags, FORTAP_CACHE="index-cache")
+
+    def cold():
+        shutil.rmtree("index-cache", ignore_errors=True)
+        plan()
+
+    report("cold index", seconds(cold, 2), "s", at_most=8)
+    report("warm index", seconds(plan), "s", at_most=0.5)
+
+    print("The launcher")
+    Path("fortap.toml").write_text('routine = "advance_1_1"\nsource = "tree"\n')
+    for name, path, most in [
+        ("needs no edit", "tree/m2.F90", 50),
+        ("is edited", "tree/m1.F90", None),
+    ]:
+        # -S with no optimisation keeps the compiler's own time, and so its noise, small.
+        plain = seconds(lambda path=path: sh(FC, "-S", path), 10)
+        launched = seconds(lambda path=path: sh(FORTAP, "fc", FC, "-S", path), 10)
+        report(
+            f"added to a file of 900 lines that {name}",
+            (launched - plain) * 1e3,
+            "ms",
+            at_most=most,
+        )
