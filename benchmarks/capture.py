@@ -76,7 +76,9 @@ def small_fields():
     for name, time in [("Serialbox", theirs), ("a plain stream", plain), ("fortap", ours)]:
         report(f"each of 4,000: {name}", time * 1e6, "us")
     report("against Serialbox", theirs / ours, "x", at_least=1000)
-    many = write("tapped", 1_000_000, SMALL, repeats=3)[0] / 1e6
+    plain_many = write("plain", 1_000_000, SMALL, repeats=3)[0] / 1e6
+    report("each of 1,000,000: a plain stream", plain_many * 1e6, "us")
+    many = write("tapped", 1_000_000, SMALL)[0] / 1e6
     report("each of 1,000,000, against each of 4,000", many / ours, "x", at_most=1.25)
     opened = seconds(lambda: fortap.open("out").savepoint("offer_in", call=200_000)["c"])
     report("open 1,000,000 records and read one", opened, "s", at_most=1)

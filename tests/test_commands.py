@@ -43,6 +43,7 @@ def test_run_orders_modules_and_links_c(project):
         (SMALL.replace("x = x + 1", "real :: a(\nx = 1"), "relax", ["p.f90:2: error"]),
         (SMALL.replace("x = x + 1", "if (x > 0) then"), "relax", ["p.f90:2:", "never closed"]),
         (SMALL.replace("x = x + 1", "include 'gone.h'"), "relax", ["p.f90:2:", "-I"]),
+        (SMALL.replace("x = x + 1", "CHECK(x)"), "relax", ["p.f90:2:", "-D"]),
         (SMALL.replace("(x)", "(x"), "relax", ["p.f90:1: error: cannot parse this header"]),
         (SMALL.replace("end\n", ""), "relax", ["p.f90:1:", "has no END"]),
         (SMALL.replace("x = x + 1", "implicit none"), "relax", ["x has no type"]),

@@ -46,6 +46,7 @@ _END = re.compile(r"end(if|do|select|associate|where|forall|block|critical|team|
 _UNPARSED = re.compile(r"format(?=\()|data|entry|import|use")
 _ONE_LINE_IF = re.compile(rf"if\s*({_GROUP})\s*(?=[a-z])")
 _LITERAL = re.compile(r"""(?:\b[bozx])?(?:'_*'|"_*")+(?:[bozx]\b)?""")
+_LIKE_A_CALL = re.compile(r"(stop|pause|read|print|goto|rewind|backspace|endfile|(un)?lock)\(")
 _ALTERNATE_RETURN = re.compile(r"(?<=[(,])\s*[*&]\s*\d+\s*(?=[,)])")
 
 
@@ -118,10 +119,14 @@ def _parse_simple(code: str, flat: str, fixed: bool) -> Syntax | None:
     elif flat.startswith("open("):  # it may have bare keywords, such as READONLY
         node = parse_expression(code)
         return node and Syntax("open_statement", node.named_children[1])
+    elif flat.startswith("pointer("):  # the grammar takes a single pair for a macro's call
+        node = _parse(f"{code}, {code[code.index('(') :]}")
     elif flat.startswith("call"):
         node = _parse(_ALTERNATE_RETURN.sub("0", code))
     else:
         node = _parse(code)
+        if node and node.type == "call_expression" and not _LIKE_A_CALL.match(flat):
+            return None  # a macro that was not expanded, which could stand for anything
     return node and Syntax(node.type, node)
 
 
