@@ -91,6 +91,12 @@ class Project:
         assert self.last.stdout == plain.stdout
         return self.open()
 
+    def replayed(self, text, options, name="p.f90", fflags=""):
+        """Captures as above, and checks that every call replays bit for bit, repeatedly too."""
+        store = self.capture(text, options, name, fflags)
+        self.last = self.fortap(f"replay capture {name} --repeat 2")
+        return store
+
     def build(self, text, options, name="p.f90", fflags=""):
         """Instruments and builds ./program, for tests that run it more than once."""
         self.write(name, text)

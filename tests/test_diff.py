@@ -150,7 +150,7 @@ def test_elements_that_neither_run_set_pass_only_when_that_is_safe(project):
     for name, arguments in [("a", "0 1"), ("halo", "9 1"), ("wrong", "0 2")]:
         project.sh(f"./program {arguments}", FORTAP_STORE=name)
         project.sh(f"./program {arguments}", FORTAP_STORE=f"{name}2", FORTAP_CALLS="2")
-    assert "4 intent(out) elements that neither run set" in project.fortap("diff a halo").stdout
+    assert "4 elements that the routine never set" in project.fortap("diff a halo").stdout
     project.fortap("diff a wrong", status=1)
     # The second call writes what was there already, which looks like writing nothing.
     project.fortap("diff a2 wrong2", status=1)

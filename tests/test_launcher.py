@@ -115,7 +115,7 @@ def test_objects_of_another_plan_are_refused(model):
     make(model)
     model.write("fortap.toml", 'routine = ["grow", "shrink"]\n')
     (model.path / "other.o").unlink()
-    assert "src/physics.F90: error: stale object" in make(model, status=2).stderr
+    assert "src/physics.F90:6: error: stale object" in make(model, status=2).stderr
     assert not (model.path / "model").exists()
     (model.path / "physics.o").unlink()
     make(model)
@@ -143,6 +143,7 @@ def test_the_compilers_status_and_messages_pass_through(model):
 
 
 def test_a_file_that_needs_no_edit_loads_no_parser(model):
+    model.sh(f"{LAUNCHER} -c src/other.F90")
     imports = model.sh(f"{LAUNCHER} -c src/kinds.F90", PYTHONPROFILEIMPORTTIME="1").stderr
     assert "fortap.build.launcher" in imports
     assert not any(name in imports for name in ("tree_sitter", "click", "numpy", "subprocess"))

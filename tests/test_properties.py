@@ -113,9 +113,11 @@ def test_the_runtimes_crc_is_crc32c(project, define):
 
 
 def test_mangled_sources_give_errors_and_never_crashes(project):
-    from fortap.capture.instrument import instrument
+    from fortap.capture.instrument import Build, duties_for, instrument
     from fortap.capture.targets import targets_in
     from fortap.model.program import Program
+    from fortap.model.types import Types
+    from fortap.model.usage import Analysis
     from fortap.settings import Settings
 
     choose, outcomes = random.Random(6), set()
@@ -129,9 +131,11 @@ def test_mangled_sources_give_errors_and_never_crashes(project):
             text = text[:at] + junk + text[at + choose.choice([0, 1, 9]) :]
         path = str(project.write(choose.choice(["p.f90"] * 9 + ["p.f"]), text.encode()))
         try:
-            program = Program(list, fortran_compiler(), Flags())
-            if targets := targets_in(program, path, settings):
-                outcomes.add(b"fortap_enter" in instrument(targets, settings))
+            types = Types(Program(list, fortran_compiler(), Flags()))
+            for duties in duties_for(targets_in(Analysis(types), path, settings)).values():
+                outcomes.add(
+                    b"fortap_enter" in instrument(path, duties, types, settings, Build()).text
+                )
         except FortapError as error:
             outcomes.add(error.where.path == path and "refused")
     assert outcomes == {True, "refused"}

@@ -141,8 +141,8 @@ def test_a_damaged_line_costs_only_its_savepoint(project, writer):
     project.sh([writer, "3"])
     index = project.path / "capture/run-1/rank-0.index"
     lines = index.read_bytes().splitlines(keepends=True)
-    for third, problem in [(lines[3].replace(b"2", b"9"), "line 4"), (b"", "lost")]:
-        index.write_bytes(b"".join([*lines[:3], third, *lines[4:]]))
+    for third, problem in [(lines[4].replace(b"2", b"9"), "line 5"), (b"", "lost")]:
+        index.write_bytes(b"".join([*lines[:4], third, *lines[5:]]))
         with pytest.warns(fortap.IncompleteCaptureWarning, match=problem):
             assert calls(project.open(), "s_in") == [1, 3]
 
@@ -198,7 +198,7 @@ def test_a_later_format_is_refused_with_both_versions(project):
     line = b'{"format":"fortap","version":99}'
     project.write("capture/run-1/rank-0.index", b"%s %08x\n" % (line, crc32.iscsi(line)))
     message = project.error("ls capture")
-    assert "version 99" in message and "version 1" in message
+    assert "version 99" in message and "version 2" in message
 
 
 def test_the_store_stays_where_the_program_started(project):

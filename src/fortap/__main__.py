@@ -8,6 +8,8 @@ def _dispatch(words: list[str]) -> int:
         from fortap.build.launcher import launch  # without click: it starts once for each file
 
         return launch(words[1:])
+    if words[:1] == ["-E"]:
+        return 1  # CMake tries the first word of FC as a compiler
     from fortap.cli.group import run_command
 
     return run_command(words)

@@ -1,17 +1,17 @@
-"""The directory for what can be made again: the index of sources and the built runtime."""
+"""The directory for what can be made again: the index of sources, plans and the built runtime."""
 
 import hashlib
 import os
-from pathlib import Path
 
 from fortap.errors import FortapError
 
 
-def directory(purpose: str) -> Path:
-    home = os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache"
-    path = Path(os.environ.get("FORTAP_CACHE") or Path(home, "fortap")).absolute() / purpose
+def directory(purpose: str) -> str:
+    home = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
+    root = os.environ.get("FORTAP_CACHE") or os.path.join(home, "fortap")
+    path = os.path.join(os.path.abspath(root), purpose)
     try:
-        path.mkdir(parents=True, exist_ok=True)
+        os.makedirs(path, exist_ok=True)
     except OSError as error:
         raise FortapError(
             f"cannot create the cache {path}: {error.strerror}",
@@ -29,6 +29,42 @@ def digest(*parts: object) -> str:
     return state.hexdigest()[:24]
 
 
-def files_digest(folder: Path) -> str:
+def content(path: str) -> str | None:
+    try:
+        with open(path, "rb") as file:
+            return digest(file.read())
+    except OSError:
+        return None
+
+
+def files_digest(folder: "str | os.PathLike[str]") -> str:
     """Changes whenever fortap's own code does, so that nothing stale is reused."""
-    return digest(*(path.read_bytes() for path in sorted(folder.iterdir()) if path.is_file()))
+    return digest(
+        *(content(os.path.join(folder, name)) for name in sorted(os.listdir(folder)) if "." in name)
+    )
+
+
+def write(path: str, data: bytes) -> None:
+    """Readers see all of it or none."""
+    draft = f"{path}.{os.urandom(8).hex()}"
+    with open(draft, "wb") as file:
+        file.write(data)
+    os.replace(draft, path)
+
+
+class Lock:
+    """Saves repeated work under `make -j`, on file systems that have locks."""
+
+    def __init__(self, path: str) -> None:
+        self.path = f"{path}.lock"
+
+    def __enter__(self) -> None:
+        import contextlib
+        import fcntl
+
+        self.descriptor = os.open(self.path, os.O_WRONLY | os.O_CREAT, 0o666)
+        with contextlib.suppress(OSError):
+            fcntl.flock(self.descriptor, fcntl.LOCK_EX)
+
+    def __exit__(self, *_: object) -> None:
+        os.close(self.descriptor)

@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from fortap.errors import FortapError, Location, suggestion
+from fortap.source.flags import arguments
 
 CONFIG_NAME = "fortap.toml"
 BACKENDS = ("native",)
@@ -30,11 +31,15 @@ class Settings(NamedTuple):
     when: tuple[Scoped, ...] = ()
     meta: tuple[Scoped, ...] = ()
     extent: tuple[Scoped, ...] = ()
+    all_components: bool = False
+    include: tuple[str, ...] = ()
+    exclude: tuple[str, ...] = ()
     ranks: str = "all"
     rank_from: str = ""
     backend: str = "native"
     store: str = "capture"
     source: tuple[str, ...] = ()
+    fflags: tuple[str, ...] = ()
 
 
 def names_routine(request: str, qualified: str) -> bool:
@@ -77,14 +82,44 @@ def _texts(key: str, value: object) -> list[str]:
     return [str(item) for item in items]
 
 
+def split_words(option: str, text: str) -> list[str]:
+    import shlex
+
+    try:
+        return shlex.split(text)
+    except ValueError as error:
+        raise FortapError(f"cannot read {option}: {error}", "Close the quotation.") from None
+
+
+def _flags(texts: list[str], base: str) -> tuple[str, ...]:
+    words = [word for text in texts for word in split_words("fflags", text)]
+    return tuple(
+        word
+        for option, value, spelled in arguments(words)
+        for word in (["-I" + os.path.join(base, value)] if option == "-I" else spelled)
+    )
+
+
 def _value(key: str, given: object, base: str) -> object:
+    if key == "all_components":
+        if not isinstance(given, bool):
+            raise FortapError("all-components must be true or false")
+        return given
     texts = _texts(key, given)
+    if key == "fflags":
+        return _flags(texts, base)
+    if key in ("include", "exclude"):
+        for text in texts:
+            if not re.fullmatch(r"[\w$*?:]+(%[\w$*?]+)*", text.strip(), re.A):
+                remedy = "Give a name such as grid%area or mo_grid::*, with no subscripts."
+                raise FortapError(f"cannot read {key} {text!r}", remedy)
+        return tuple(text.strip().lower() for text in texts)
     if key in ("calls", "ranks"):
         return _selection(key, ",".join(texts).strip(), lowest=int(key == "calls"))
     if key in ("when", "meta", "extent"):
         return tuple(_scoped(key, text) for text in texts)
     if key in ("source", "granule"):
-        return tuple(os.path.join(base, text) for text in texts)
+        return tuple(os.path.normpath(os.path.join(base, text)) if base else text for text in texts)
     if key == "routine":
         for text in texts:
             if not re.fullmatch(_ROUTINE, text.strip(), re.A):

@@ -1,32 +1,27 @@
-"""The launcher's slow path: commands that compile a captured routine, or that link."""
+"""The launcher's slow path: commands that compile a file which needs edits, or that link."""
 
 import os
-import shutil
 import subprocess
 import tempfile
 from pathlib import Path
 
 from fortap import cache
 from fortap.build.command import Command
-from fortap.build.link_check import check_link
+from fortap.build.copies import home_flag, portable_flags, write_copy
+from fortap.build.link_check import check_inputs, check_output
+from fortap.build.linking import link_inputs, symbols_in, tie_together
+from fortap.build.planning import program_for
+from fortap.build.roster import Roster, may_hold_target
 from fortap.build.runtime import SOURCES, runtime_for
-from fortap.capture.instrument import instrument
-from fortap.capture.targets import targets_in
-from fortap.errors import FortapError
+from fortap.capture.instrument import Build, Duties, Rewritten, instrument
+from fortap.capture.targets import targets_in, warnings_for
+from fortap.errors import FortapError, say
 from fortap.model.program import Program
-from fortap.model.sources import find_files
+from fortap.model.types import Types
+from fortap.model.usage import Analysis
 from fortap.settings import Settings
-from fortap.source.compiler import Compiler, named_compiler
-
-
-def _compiler(command: Command) -> Compiler:
-    """With the programs that wrap it, as in `ccache gfortran`."""
-    words = [command.words[0]]
-    for word in command.words[1:]:
-        if word.startswith("-") or word in command.inputs or not shutil.which(word):
-            break
-        words.append(word)
-    return named_compiler(words)
+from fortap.source.compiler import Compiler
+from fortap.source.flags import Flags
 
 
 def _plan_id(settings: Settings) -> str:
@@ -34,48 +29,97 @@ def _plan_id(settings: Settings) -> str:
         routine=tuple(sorted(settings.routine)),
         granule=tuple(sorted(map(os.path.realpath, settings.granule))),
         source=(),
+        fflags=(),
     )
     return cache.digest(portable, cache.files_digest(SOURCES))[:12]
 
 
-def compile_and_link(command: Command, candidates: list[str], settings: Settings | None) -> int:
-    compiler = _compiler(command)
-    roots = settings.source if settings else ()
-    program = Program(lambda: find_files(roots), compiler, command.flags)
-    with tempfile.TemporaryDirectory(prefix="fortap-") as scratch:
-        copies: dict[str, str] = {}
-        for path in candidates:
-            assert settings
-            if targets := targets_in(program, path, settings):
-                copy = Path(scratch, str(len(copies)), os.path.basename(path))
-                copy.parent.mkdir()
-                copy.write_bytes(instrument(targets, settings, plan_id=_plan_id(settings)))
-                copies[path] = str(copy)
-        status = subprocess.call(_words(command, compiler, copies), close_fds=False)
-    _restore_dependency_files(command, copies)
-    output = command.value("-o") or "a.out"
-    if status == 0 and command.links and os.path.isfile(output):
+def _recorded_flags(command: Command, others: Flags) -> list[str]:
+    own = portable_flags([word for a in command.arguments if a.option for word in a.words])
+    return own + [macro for macro in others.macros if macro not in own]
+
+
+def _rewrite(
+    command: Command, paths: list[str], program: Program, settings: Settings, roster: Roster
+) -> dict[str, Rewritten]:
+    analysis = Analysis(Types(program))
+    build = Build(_recorded_flags(command, program.flags), _plan_id(settings))
+    targets = {}
+    for path in paths:
         try:
-            check_link(output, command.inputs, program, settings, settings and _plan_id(settings))
+            program.source(path)
         except FortapError:
-            os.remove(output)  # or the next `make` would take it for good
-            raise
+            if may_hold_target(path, settings, command.flags):
+                raise
+            continue  # the compiler may well accept it, and the link checks what is missing
+        targets[path] = targets_in(analysis, path, settings)
+    planned = [target for found in targets.values() for target in found]
+    for warning in warnings_for(planned, program) if planned else ():
+        say(warning)
+    owners = {(o.kind, o.name) for target in planned for o in target.region.owners} | roster.owners
+    return {
+        path: result
+        for path, found in targets.items()
+        if (result := instrument(path, Duties(found, owners), analysis.types, settings, build))
+    }
+
+
+def compile_and_link(
+    command: Command, candidates: list[str], settings: Settings | None, roster: Roster
+) -> int:
+    program = program_for(command, settings)
+    rewritten = _rewrite(command, candidates, program, settings, roster) if settings else {}
+    with tempfile.TemporaryDirectory(prefix="fortap-") as scratch:
+        copies = {
+            path: write_copy(Path(scratch, str(number)), path, result.text)
+            for number, (path, result) in enumerate(rewritten.items())
+        }
+        words = _words(command, program.compiler, copies)
+        if command.links:
+            generated = {
+                name: path for path, result in rewritten.items() for name in result.symbols
+            }
+            status = _link(command, words, generated, program, settings, Path(scratch))
+        else:
+            status = subprocess.call(words, close_fds=False)
+    _restore_dependency_files(command, copies)
     return status if status >= 0 else 128 - status
 
 
+def _link(
+    command: Command,
+    words: list[str],
+    generated: dict[str, str],
+    program: Program,
+    settings: Settings | None,
+    scratch: Path,
+) -> int:
+    output = command.value("-o") or "a.out"
+    defined = symbols_in(link_inputs(command)).defined | generated
+    try:
+        if command.value("-shared") is None:  # a library is checked with each program that uses it
+            check_inputs(defined, program, settings, _plan_id(settings) if settings else "", output)
+        added = [*tie_together(command, defined, scratch), *runtime_for(program.compiler).libs]
+        status = subprocess.call([*words, *added], close_fds=False)
+        if status == 0 and settings:
+            check_output(symbols_in([output]).defined, program, settings)
+    except FortapError:
+        if os.path.isfile(output):
+            os.remove(output)  # or the next `make` could take it for good
+        raise
+    return status
+
+
 def _words(command: Command, compiler: Compiler, copies: dict[str, str]) -> list[str]:
-    words = command.words
-    if copies:
-        given = [
-            word if argument.option else copies.get(word, word)
-            for argument in command.arguments
-            for word in argument.words
-        ]
-        # A compiler looks for includes and modules beside the source first.
-        homes = dict.fromkeys(f"-I{os.path.dirname(path) or '.'}" for path in copies)
-        count = len(compiler.command)
-        words = [*given[:count], *homes, *given[count:], *runtime_for(compiler).fflags]
-    return [*words, *runtime_for(compiler).libs] if command.links else words
+    if not copies:
+        return command.words
+    given = [
+        word if argument.option else copies.get(word, word)
+        for argument in command.arguments
+        for word in argument.words
+    ]
+    homes, count = dict.fromkeys(map(home_flag, copies)), len(compiler.command)
+    return [*given[:count], *homes, *given[count:], *runtime_for(compiler).fflags]
 
 
 def _restore_dependency_files(command: Command, copies: dict[str, str]) -> None:

@@ -10,10 +10,10 @@ from collections.abc import Sequence
 from typing import NoReturn
 
 from fortap.build.command import Command, read_command
+from fortap.build.roster import Roster, may_hold_target, remember_preprocessing, roster_for, stem_of
 from fortap.errors import FortapError
 from fortap.settings import CONFIG_NAME, Settings, find_config, read_config
-from fortap.source.flags import Flags
-from fortap.source.search import may_define
+from fortap.source.search import may_be_main
 
 _MAKES_NO_CODE = frozenset(
     {"-E", "-M", "-MM", "-fsyntax-only", "-syntax-only", "--version", "-###"}
@@ -54,24 +54,27 @@ def _settings(command: Command) -> Settings | None:
     return None  # a link step outside the source tree: the objects say what they hold
 
 
-def _may_need_edit(path: str, settings: Settings, flags: Flags) -> bool:
-    names = [request.rpartition("::")[2] for request in settings.routine]
-    # A build may compile a preprocessed copy, under a longer name.
-    stems = tuple(os.path.splitext(os.path.basename(name))[0] for name in settings.granule)
-    return os.path.basename(path).startswith(stems) or may_define(path, names, flags)
-
-
 def launch(words: list[str]) -> int:
     command = read_command(words)
     makes_code = _MAKES_NO_CODE.isdisjoint(argument.option for argument in command.arguments)
-    if not command.inputs or not makes_code or _is_probe(command):
+    if not command.inputs or _is_probe(command):
+        _hand_over(words)
+    if not makes_code:
+        remember_preprocessing(command)
         _hand_over(words)
     settings = _settings(command)
-    candidates = [
-        s for s in command.sources if settings and _may_need_edit(s, settings, command.flags)
-    ]
+    roster, candidates = Roster(), []
+    if settings and command.sources:
+        roster = roster_for(command, settings)
+        candidates = [
+            s
+            for s in command.sources
+            if stem_of(s) in roster.stems
+            or may_hold_target(s, settings, command.flags)
+            or may_be_main(s)
+        ]
     if not candidates and not command.links:
         _hand_over(words)
     from fortap.build.launched import compile_and_link
 
-    return compile_and_link(command, candidates, settings)
+    return compile_and_link(command, candidates, settings, roster)

@@ -1,80 +1,114 @@
-"""Checks that a linked program holds the whole of the current plan, and nothing else."""
+"""Checks that a link holds the whole of the current plan, and nothing else."""
 
 import os
-import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Mapping
 
+from fortap.build.linking import unit_of
+from fortap.capture import symbols
 from fortap.capture.frontends.granule import has_granule_name
-from fortap.capture.site import sites_in
-from fortap.capture.targets import ambiguous
+from fortap.capture.targets import ambiguous, definitions_of
 from fortap.errors import FortapError, Location, say
 from fortap.model.index import Definition
 from fortap.model.program import Program
-from fortap.settings import CONFIG_NAME, Settings, names_routine
-from fortap.source.compiler import execute
+from fortap.settings import CONFIG_NAME, Settings
 
 _REBUILD = "Touch that source file, or run `make clean`, and build again."
+_THROUGH = "It must be compiled through `fortap fc`"
 
 
-def check_link(
-    output: str,
-    inputs: Sequence[str],
+def _definitions(program: Program, *kinds: str) -> Iterator[Definition]:
+    return (d for summary in program.index for d in summary.definitions if d.kind in kinds)
+
+
+def _stamps(defined: Iterable[str]) -> dict[symbols.Stamp, str]:
+    return {stamp: symbol for symbol in defined if (stamp := symbols.stamp_in(symbol))}
+
+
+def check_inputs(
+    defined: Mapping[str, str],
     program: Program,
     settings: Settings | None,
-    plan_id: str | None,
+    plan_id: str,
+    output: str,
 ) -> None:
-    sites = sorted((s for s in sites_in(output) if "plan" in s), key=lambda s: "file" not in s)
-    for site in sites:
-        if site["plan"] != (plan_id or sites[0]["plan"]):
+    """`defined` gives the file of each symbol."""
+    stamps = _stamps(defined)
+    for stamp, symbol in stamps.items():
+        if stamp.plan_id != (plan_id or next(iter(stamps)).plan_id):
+            routines = _definitions(program, "routine")
+            known = next((d for d in routines if symbols.short_hash(d.name) == stamp.routine), None)
             raise FortapError(
-                f"stale object: {site['routine']} was compiled for another plan, before "
+                f"stale object: {defined[symbol]} was compiled for another plan, before "
                 f"{CONFIG_NAME} or fortap changed",
                 _REBUILD,
-                Location(site["file"]) if "file" in site else None,
+                known.where if known else None,
             )
-    held = {site["routine"]: site.get("file", "") for site in reversed(sites)}
+    units = {unit_of(symbol) for symbol in defined}
+    _check_owners(defined, units, program)
     if settings is None:
         say(f"warning: no {CONFIG_NAME} to check {output} against; name it in FORTAP_CONFIG")
         return
-    for request in settings.routine:
-        found = [(name, path) for name, path in held.items() if names_routine(request, name)]
-        if len(found) > 1:
-            raise ambiguous(request, found)
+    held = {name for stamp in stamps for name in (stamp.routine, stamp.short_name)}
+    unsure = [r for r in settings.routine if symbols.short_hash(r.lstrip(":")) not in held]
+    for request, found in definitions_of(program, unsure).items() if unsure else ():
         if not found:
-            defined = [d for d in _routines(program) if names_routine(request, d.name)]
-            if not defined:
-                raise program.unknown_routine(request)
-            _check_not_linked(defined, output, inputs)
+            raise program.unknown_routine(request)
+        _check_not_linked([definition for _, definition in found], held, units, output)
     for path in settings.granule:
         if not os.path.isfile(path):
             raise FortapError("no such granule", f"Correct {CONFIG_NAME}.", Location(path))
-        if os.path.basename(path) not in map(os.path.basename, held.values()):
-            real = os.path.realpath(path)
-            inside = [d for d in _routines(program) if os.path.realpath(d.where.path) == real]
-            wanted = [d for d in inside if has_granule_name(d.name) and d.name not in held]
-            _check_not_linked(wanted, output, inputs)
+        real, routines = os.path.realpath(path), _definitions(program, "routine")
+        inside = [
+            d
+            for d in routines
+            if has_granule_name(d.name) and os.path.realpath(d.where.path) == real
+        ]
+        _check_not_linked(inside, held, units, output)
 
 
-def _routines(program: Program) -> list[Definition]:
-    return [d for summary in program.index for d in summary.definitions if d.kind == "routine"]
-
-
-def _check_not_linked(routines: list[Definition], output: str, inputs: Sequence[str]) -> None:
+def _check_not_linked(
+    routines: list[Definition], held: set[str], units: set[str], output: str
+) -> None:
     """A build may make several programs, so a routine may be absent, but not uninstrumented."""
-    objects = [path for path in inputs if path.endswith((".o", ".obj"))]
-    listing = os.fsdecode(execute(["nm", "-a", "-P", output, *objects]).stdout).lower()
-    defined = "\n".join(re.findall(r"^(\S+) [abdrt] ", listing, re.M))
+    if any(symbols.short_hash(routine.name) in held for routine in routines):
+        return
     for _, name, where in routines:
-        unit, file = (
-            re.escape(n.lower()) for n in (name.split("::")[0], os.path.basename(where.path))
-        )
-        # The source file's own symbol, an external routine, or a name mangled with its module.
-        pattern = rf"^(?:{file}(?:-pp\.\w+)?$|{unit}_?$|__{unit}_mod_|_qm{unit}[pes]|{unit}_mp_)"
-        if re.search(pattern, defined, re.M):
+        if name.partition("::")[0] in units:
             raise FortapError(
                 f"stale object: {name} is linked into {output} without instrumentation",
-                f"{_REBUILD} It must be compiled through `fortap fc`, with defines that keep it.",
+                f"{_REBUILD} {_THROUGH}, with defines that keep it.",
                 where,
             )
     if routines:
-        say(f"note: {output} does not hold {routines[0].name} itself")
+        say(f"note: {output} does not hold {routines[0].name}")
+
+
+def _check_owners(defined: Mapping[str, str], units: set[str], program: Program) -> None:
+    lacking = [n for n in map(symbols.need_in, defined) if n and n.symbol not in defined]
+    linked = {symbols.unit_hash(unit) for unit in units} if lacking else set()
+    stale = {need.unit for need in lacking if need.is_certain or need.unit in linked}
+    if not stale:
+        return
+    defining = (d for d in _definitions(program, "module", "routine") if "::" not in d.name)
+    places = [d for d in defining if symbols.unit_hash(d.name) in stale]
+    names = sorted({d.name for d in places} | {u for u in units if symbols.unit_hash(u) in stale})
+    files = "".join(f"\n    {path}" for path in dict.fromkeys(d.where.path for d in places))
+    raise FortapError(
+        f"stale object: the captured routines need the variables or types of "
+        f"{', '.join(names) or 'a module'}, compiled before they did",
+        f"{_THROUGH}; if the build's defines vary, give them as fflags in {CONFIG_NAME}.\n"
+        f"  Run `make clean`, or touch these files, and build again:{files}",
+    )
+
+
+def check_output(defined: Iterable[str], program: Program, settings: Settings) -> None:
+    """Each name must stand for one routine of this program."""
+    by_name: dict[str, set[str]] = {}
+    for stamp in _stamps(defined):
+        by_name.setdefault(stamp.short_name, set()).add(stamp.routine)
+    for request in settings.routine:
+        held = by_name.get(symbols.short_hash(request.rpartition("::")[2]), set())
+        defining = definitions_of(program, [request])[request] if len(held) > 1 else []
+        found = {d.name: str(d.where) for _, d in defining if symbols.short_hash(d.name) in held}
+        if len(found) > 1:
+            raise ambiguous(request, list(found.items()))

@@ -1,7 +1,5 @@
 """Builds the runtime library, once for each pair of compilers."""
 
-import contextlib
-import fcntl
 import os
 import re
 import shutil
@@ -26,18 +24,20 @@ class Runtime(NamedTuple):
 
     @property
     def libs(self) -> list[str]:
-        return [f"-L{self.directory}", "-lfortap", "-lpthread"]
+        return [f"-L{self.directory}", "-lfortap", "-lpthread", "-ldl"]
+
+    @property
+    def libs_for_any_linker(self) -> list[str]:
+        """Unless fortap ties the generated procedures together, the runtime looks them up."""
+        return [*self.libs, "-rdynamic"]
 
 
 def runtime_for(fortran: Compiler) -> Runtime:
-    c, folder = c_compiler(), cache.directory("runtime")
+    c, folder = c_compiler(), Path(cache.directory("runtime"))
     target = folder / cache.digest(cache.files_digest(SOURCES), fortran.identity, c.identity)
     if target.is_dir():
         return Runtime(target)
-    with open(f"{target}.lock", "w") as lock:
-        # The lock only saves work under `make -j`; the rename is what makes it safe.
-        with contextlib.suppress(OSError):
-            fcntl.flock(lock, fcntl.LOCK_EX)
+    with cache.Lock(str(target)):  # it only saves work; the rename is what makes this safe
         if not target.is_dir():
             with tempfile.TemporaryDirectory(dir=folder) as scratch:
                 draft = Path(scratch, "runtime")
@@ -51,7 +51,7 @@ def runtime_for(fortran: Compiler) -> Runtime:
     return Runtime(target)
 
 
-def _binding_header(fortran: Compiler) -> Path:
+def binding_header(fortran: Compiler) -> Path:
     """Each Fortran compiler lays out descriptors in its own way, so it must be its own."""
     answer = execute([*fortran.command, f"-print-file-name=include/{_HEADER}"])
     candidates = [Path(os.fsdecode(answer.stdout).strip())]
@@ -71,7 +71,7 @@ def _binding_header(fortran: Compiler) -> Path:
 
 def _build(folder: Path, fortran: Compiler, c: Compiler) -> None:
     # The header's own directory may hold headers that suit no other C compiler.
-    include = b'#include "%s"\n' % os.fsencode(_binding_header(fortran))
+    include = b'#include "%s"\n' % os.fsencode(binding_header(fortran))
     (folder / _HEADER).write_bytes(include)
     c_files, fortran_files = (sorted(SOURCES.glob(pattern)) for pattern in ("*.c", "*.f90"))
     objects = [f"{path.stem}.o" for path in (*c_files, *fortran_files)]

@@ -1,25 +1,191 @@
-"""From the targets in one file to its new text."""
+"""From what one file must do for the capture to its new text."""
 
-from fortap.capture.backends.native import native_hook, stamp
+import os
+import shlex
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from fortap.capture import symbols
+from fortap.capture.backends.native.owners import saved_hook, state_procedures
+from fortap.capture.backends.native.plans import links, marker, plan_procedure
+from fortap.capture.backends.native.replay import obstacle, replay_code
+from fortap.capture.backends.native.savepoints import capture_hook
+from fortap.capture.backends.native.writer import Procedures, Writer, block, if_
+from fortap.capture.frontends.granule import given_for
+from fortap.capture.site import site_text
 from fortap.capture.targets import Target
-from fortap.errors import say
+from fortap.errors import FortapError
+from fortap.model.scope import Scope
+from fortap.model.types import Types
 from fortap.rewrite.defines import defines_guard
-from fortap.rewrite.hooks import hook_edits
+from fortap.rewrite.edits import Edit
+from fortap.rewrite.folding import literal
+from fortap.rewrite.hooks import Hook, hook_edits, module_edits, start_edit
 from fortap.rewrite.render import render
 from fortap.settings import Settings
 
 
-def instrument(
-    targets: list[Target], settings: Settings, *, guard_defines: bool = False, plan_id: str = ""
-) -> bytes:
-    """`guard_defines` is for text that the user compiles; `plan_id` is for the launcher."""
-    source = targets[0].routine.source
-    hooks = [native_hook(routine, region, settings, plan_id) for routine, region in targets]
-    scopes = [target.routine.scope for target in targets]
-    prologue = defines_guard(source, scopes) if guard_defines else []
-    epilogue = [line for t in targets for line in stamp(t.region, plan_id)] if plan_id else []
-    text = render(source, hook_edits(hooks), prologue, epilogue)
+@dataclass
+class Duties:
+    """Of one file."""
+
+    targets: list[Target] = field(default_factory=list)
+    owners: set[tuple[str, str]] = field(default_factory=set)  # kind and scope
+
+
+class Build(NamedTuple):
+    """How the rewritten files are compiled and linked."""
+
+    fflags: Sequence[str] = ()
+    plan_id: str = ""  # under the launcher, which ties the generated procedures together itself
+    by_user: bool = False  # so the defines may not be those that fortap was given
+    plans: Sequence[str] = ()  # the routines that the main program is sure to be linked with
+    markers: bool = True  # messages name the original file, not the copy
+
+
+class Rewritten(NamedTuple):
+    text: bytes
+    symbols: list[str]  # of the generated procedures
+
+
+def duties_for(targets: Iterable[Target]) -> dict[str, Duties]:
+    """By each file's real path."""
+    duties: dict[str, Duties] = {}
     for target in targets:
-        for warning in target.warnings():
-            say(warning)
-    return text
+        duties.setdefault(os.path.realpath(target.routine.source.path), Duties()).targets.append(
+            target
+        )
+        for owner in target.region.owners:
+            duties.setdefault(os.path.realpath(owner.path), Duties()).owners.add(
+                (owner.kind, owner.name)
+            )
+    return duties
+
+
+def instrument(
+    path: str, duties: Duties, types: Types, settings: Settings, build: Build
+) -> Rewritten | None:
+    """A main program always gets its hook. None if there is nothing to change."""
+    scopes = types.program.scopes_in(path)
+    file = _File(types, settings, build)
+    for target in duties.targets:
+        file.add_target(target)
+    for scope in scopes:
+        if ("saved", scope.name) in duties.owners:
+            file.add_saved(scope)
+        if ("state", scope.name) in duties.owners:
+            file.place(scope, state_procedures(scope, types))
+        if scope.unit.kind == "program":
+            file.add_main(scope, duties.targets)
+    if not file.touched and not file.edits:
+        return None
+    source = types.program.source(path)
+    prologue = defines_guard(source, file.touched) if build.by_user and file.touched else []
+    text = render(source, file.all_edits(), prologue, file.external, build.markers)
+    in_modules = (line for each in file.in_modules.values() for line in each.in_module)
+    return Rewritten(text, symbols.defined_by([*in_modules, *file.external]))
+
+
+@dataclass
+class _File:
+    types: Types
+    settings: Settings
+    build: Build
+    touched: list[Scope] = field(default_factory=list)
+    hooks: list[Hook] = field(default_factory=list)
+    edits: list[Edit] = field(default_factory=list)
+    in_modules: dict[Scope, Procedures] = field(default_factory=dict)
+    external: list[str] = field(default_factory=list)
+
+    def place(self, scope: Scope, procedures: Procedures) -> None:
+        self.touched.append(scope)
+        self.external += procedures.external
+        if module := scope.module:
+            self.touched.append(module)
+            together = self.in_modules.setdefault(module, Procedures([], [], []))
+            together.access.extend(procedures.access)
+            together.in_module.extend(procedures.in_module)
+
+    def add_saved(self, scope: Scope) -> None:
+        self.touched.append(scope)
+        self.hooks.append(saved_hook(scope, self.types))
+        self.external += marker(symbols.owner_symbol("saved", scope.name))
+
+    def add_target(self, target: Target) -> None:
+        routine, region, state = target
+        settings, plan_id, scope = self.settings, self.build.plan_id, routine.scope
+        site = site_text(
+            routine=region.name,
+            calls=settings.calls,
+            when="yes" if region.when else "",
+            store=settings.store,
+            ranks=settings.ranks,
+            rank_from="yes" if region.rank else "",
+            plan=plan_id,
+            symbol=symbols.plan_symbol(region.name),
+            state="yes" if region.owners or settings.exclude or state.host_variables else "",
+        )
+        self.touched.append(scope)
+        self.hooks.append(capture_hook(routine, region, site))
+        why_not = obstacle(routine, region)
+        entry = "" if why_not or _is_in_main(scope) else symbols.entry_symbol(region.name)
+        if entry:
+            writer = Writer(scope, may_change=True)
+            self.place(scope, writer.exported(entry, *replay_code(writer, region, state)))
+        about = site_text(
+            entry=entry,
+            obstacle=why_not,
+            does_io="yes" if state.usage.does_io else "",
+            communicates="yes" if region.communicates else "",
+            extent="\n".join(
+                f"{k}={code}"
+                for k, code in given_for(routine, settings.extent).items()
+                if any(s.name == k and s.takes_extent for s in routine.arguments)
+            ),
+            all_components="yes" if settings.all_components else "",
+            include="\n".join(p for p in settings.include if p in state.matched),
+            exclude="\n".join(p for p in settings.exclude if p in state.matched),
+            fc=os.path.basename(routine.source.compiler.command[-1]),
+            fflags=shlex.join(self.build.fflags),
+        )
+        owners = [symbols.owner_symbol("state", o.name) for o in region.owners if o.kind == "state"]
+        linked = [entry] * bool(entry) + ([] if plan_id else owners)
+        self.external += plan_procedure(Writer(scope), region, site + about, linked)
+        if plan_id:
+            needs = (symbols.needs_symbol(region.name, o) for o in region.owners)
+            for symbol in (symbols.stamp_symbol(plan_id, region.name), *needs):
+                self.external += marker(symbol)
+
+    def add_main(self, main: Scope, targets: list[Target]) -> None:
+        try:
+            if not main.is_readable or not main.first_executable:
+                return
+        except FortapError:
+            return  # capturing does not need the hook, and a replay says that it is missing
+        writer, code = Writer(main), []
+        if self.build.plans:
+            own = Writer(main)
+            name = f"{own.prefix}link_{symbols.short_hash(main.name)}"
+            declarations, body = links(own, [symbols.plan_symbol(r) for r in self.build.plans])
+            self.external += own.procedure(name, declarations, body, external=False)
+            code.append(f"call {name}()")
+        code.append(writer.call("main", literal(symbols.MAIN_MARK)))
+        for routine, region, state in targets:
+            if routine.scope.host is main and not obstacle(routine, region):
+                inner = Writer(routine.scope, may_change=True)
+                declarations, body = replay_code(inner, region, state)
+                declarations = [d for d in declarations if not d.lower().startswith("implicit")]
+                replay = block(inner.uses(), declarations, body)
+                code += if_(writer.function("replays", literal(region.name)), replay)
+        self.edits.append(start_edit(main, block(writer.uses(), code)))
+
+    def all_edits(self) -> list[Edit]:
+        edits = [*self.edits, *hook_edits(self.hooks)]
+        for module, (access, lines, _) in self.in_modules.items():
+            edits += module_edits(module, access, lines)
+        return edits
+
+
+def _is_in_main(scope: Scope) -> bool:
+    return bool(scope.unit.parent and scope.unit.parent.kind == "program")

@@ -1,13 +1,14 @@
 """The capture plan: plain data between the front ends and the backends.
 
-The contents of a savepoint form a tree. A field's name is apart from the Fortran that
-reaches it, and guards nest to any depth, as components of derived types need.
+A savepoint lists the variables that the region can name itself. Selections say which of
+their components are wanted, and owners describe all other state.
 """
 
 from collections.abc import Iterator
 from dataclasses import dataclass
 
 from fortap.errors import Location
+from fortap.model.usage import Selection
 
 
 @dataclass(frozen=True)
@@ -27,7 +28,18 @@ class Field:
     type: str
     rank: int | None  # None: assumed rank
     hidden: bool = False  # the bytes that intent(out) data had on entry
+    constant: bool = False  # intent(in) data on exit: only the targets of its pointers count
     extent: str = ""  # of the last dimension of an assumed-size array, evaluated on entry
+    role: str = ""  # "allocatable", "pointer" or "argument", if it has storage of its own
+    derived: str = ""  # the full name of its type, if `type` is "type" or "class"
+    declared: str = ""  # the name of that type where the field is declared; "*" if unlimited
+    contiguous: bool = False
+    deferred_length: bool = False
+
+    @property
+    def stands_apart(self) -> bool:
+        """Whether a replay can only allocate it, not point it at other data."""
+        return self.deferred_length or (self.type == "class" and self.rank != 0)
 
 
 @dataclass(frozen=True)
@@ -43,6 +55,7 @@ class Guard:
     name: str
     test: Test
     contents: tuple["Item", ...]
+    hidden: bool = False
 
 
 Item = Field | LeftOut | Guard
@@ -63,6 +76,28 @@ class Expression:
 
 
 @dataclass(frozen=True)
+class Root:
+    """A variable, and what is wanted inside it."""
+
+    name: str  # in its own scope
+    stored: str  # in the store
+    selection: Selection
+    why: str = ""
+
+
+@dataclass(frozen=True)
+class Owner:
+    """A scope that must describe variables or types which the region cannot name itself."""
+
+    kind: str  # "state" for a module, COMMON blocks or types; "saved" for saved locals
+    name: str
+    path: str
+    unit: str  # the module or external routine that holds it
+    roots: tuple[Root, ...] = ()
+    is_certain: bool = False  # the region's own types need it, whichever program it is in
+
+
+@dataclass(frozen=True)
 class Region:
     """A stretch of code with a savepoint at each end."""
 
@@ -75,6 +110,9 @@ class Region:
     when: Expression | None = None
     rank: Expression | None = None
     notes: tuple[str, ...] = ()  # doubts that the user should hear of
+    in_sight: tuple[Root, ...] = ()  # for the fields of `start` and `end`
+    owners: tuple[Owner, ...] = ()
+    communicates: bool = False
 
 
 def leaves(items: tuple[Item, ...]) -> Iterator[tuple[Field | LeftOut, tuple[Test, ...]]]:

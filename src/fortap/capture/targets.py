@@ -5,32 +5,58 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from fortap.capture.frontends.granule import given_for, is_granule_routine, plan_routine
+from fortap.capture.frontends.state import State
 from fortap.capture.plan import LeftOut, Region, leaves
 from fortap.errors import FortapError, Location, suggestion
 from fortap.model.index import Definition
 from fortap.model.program import Program
 from fortap.model.routine import Routine
+from fortap.model.usage import Analysis
 from fortap.settings import Settings, names_routine
+
+_MOST_WARNINGS = 3
 
 
 class Target(NamedTuple):
     routine: Routine
     region: Region
+    state: State
 
     def warnings(self) -> list[str]:
         contents = self.region.start.contents + self.region.end.contents
         left_out = dict.fromkeys(leaf for leaf, _ in leaves(contents) if isinstance(leaf, LeftOut))
         notes = [f"{leaf.name} is left out ({leaf.reason})" for leaf in left_out]
+        more = {**self.state.unreachable, **self.state.left_out}
+        notes += [f"{name} is left out ({reason})" for name, reason in more.items()][
+            :_MOST_WARNINGS
+        ]
+        if len(more) > _MOST_WARNINGS:
+            notes.append(
+                f"{len(more) - _MOST_WARNINGS} more are left out; `fortap plan` lists them"
+            )
         name, where = self.routine.header.name, self.region.where
         return [f"warning: {name} ({where}): {note}" for note in (*notes, *self.region.notes)]
+
+
+def doubts_of(program: Program) -> list[str]:
+    return [
+        f"warning: {name} is defined in {paths[0]}, which the plan follows, and in "
+        f"{', '.join(paths[1:])}; name only the sources of one program"
+        for name, paths in program.doubts.items()
+    ]
+
+
+def warnings_for(targets: Sequence[Target], program: Program) -> list[str]:
+    return [warning for target in targets for warning in target.warnings()] + doubts_of(program)
 
 
 def _is_granule(path: str, settings: Settings) -> bool:
     return os.path.realpath(path) in map(os.path.realpath, settings.granule)
 
 
-def targets_in(program: Program, path: str, settings: Settings) -> list[Target]:
+def targets_in(analysis: Analysis, path: str, settings: Settings) -> list[Target]:
     """The launcher's view: one file, which may well hold none."""
+    program = analysis.types.program
     routines = program.routines_in(path)
     source = program.source(path)
     # After a separate preprocessing step, only the line markers name the original.
@@ -49,29 +75,65 @@ def targets_in(program: Program, path: str, settings: Settings) -> list[Target]:
         name = routine.scope.unit.qualified(routine.scope.unit.headers[routine.position].name)
         named = any(names_routine(request, name) for request in settings.routine)
         if named or (granule and is_granule_routine(routine)):
-            targets.append(Target(routine, plan_routine(routine, settings)))
+            targets.append(Target(routine, *plan_routine(routine, settings, analysis)))
     return targets
 
 
-def all_targets(program: Program, settings: Settings) -> dict[str, list[Target]]:
-    """By file. Every request must name exactly one routine of the program."""
+def definitions_of(
+    program: Program, requests: Sequence[str]
+) -> dict[str, list[tuple[str, Definition]]]:
+    """For each request, the routines that it names and their files."""
     by_name: dict[str, list[tuple[str, Definition]]] = {}
     for summary in program.index:
         for definition in summary.definitions:
             if definition.kind == "routine":
-                name = definition.name.rpartition("::")[2]
-                by_name.setdefault(name, []).append((summary.path, definition))
-    paths = [s.path for s in program.index if settings.granule and _is_granule(s.path, settings)]
-    for request in settings.routine:
-        candidates = by_name.get(request.rpartition("::")[2], [])
-        found = [(path, d) for path, d in candidates if names_routine(request, d.name)]
+                by_name.setdefault(definition.name.rpartition("::")[2], []).append(
+                    (summary.path, definition)
+                )
+    return {
+        request: [
+            (p, d)
+            for p, d in by_name.get(request.rpartition("::")[2], [])
+            if names_routine(request, d.name)
+        ]
+        for request in requests
+    }
+
+
+def granule_paths(program: Program, settings: Settings) -> list[str]:
+    return [s.path for s in program.index if settings.granule and _is_granule(s.path, settings)]
+
+
+def requested_paths(program: Program, settings: Settings) -> list[str]:
+    """Every request must name exactly one routine of the program."""
+    paths = granule_paths(program, settings)
+    for request, found in definitions_of(program, settings.routine).items():
         if not found:
             raise program.unknown_routine(request)
         if len(found) > 1:
-            raise ambiguous(request, [(d.name, str(d.where)) for _, d in found])
+            places = [
+                str(d.where) if d.where.path == path else f"{d.where}, through {path}"
+                for path, d in found
+            ]
+            raise ambiguous(
+                request, [(d.name, place) for (_, d), place in zip(found, places, strict=True)]
+            )
         paths.append(found[0][0])
-    targets = {path: targets_in(program, path, settings) for path in dict.fromkeys(paths)}
-    _check_settings_are_used([t.routine for found in targets.values() for t in found], settings)
+    return list(dict.fromkeys(paths))
+
+
+def all_targets(analysis: Analysis, settings: Settings) -> list[Target]:
+    paths = requested_paths(analysis.types.program, settings)
+    targets = [t for path in paths for t in targets_in(analysis, path, settings)]
+    _check_settings_are_used([target.routine for target in targets], settings)
+    for option in ("include", "exclude"):
+        for pattern in getattr(settings, option):
+            if not any(pattern in target.state.matched for target in targets):
+                known = [root.name for target in targets for root in target.state.roots.values()]
+                remedy = "`fortap plan --all-components` lists the names. " + suggestion(
+                    pattern.split("%")[0], known
+                )
+                raise FortapError(f"--{option} {pattern} matches nothing", remedy.strip())
     return targets
 
 

@@ -14,4 +14,8 @@ def command(fflags: bool, libs: bool) -> None:
     if not fflags and not libs:
         raise click.UsageError("Give --fflags, --libs or both.")
     runtime = runtime_for(fortran_compiler())
-    print(shlex.join([*(runtime.fflags if fflags else []), *(runtime.libs if libs else [])]))
+    print(
+        shlex.join(
+            [*(runtime.fflags if fflags else []), *(runtime.libs_for_any_linker if libs else [])]
+        )
+    )

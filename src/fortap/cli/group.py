@@ -15,6 +15,8 @@ _COMMANDS = {
     "ls": "List a capture's savepoints and fields.",
     "show": "Print one field.",
     "diff": "Compare two captures.",
+    "replay": "Run a captured routine on its own, and compare.",
+    "extract": "Write a captured routine out as a stand-alone kernel.",
 }
 
 

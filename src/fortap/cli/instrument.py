@@ -16,7 +16,8 @@ from fortap.errors import counted, say
 def command(output: str, **options: Any) -> None:
     """Copy SOURCE to DIR, with the captured routines rewritten."""
     job = plan_job(output=output, **options)
-    rewritten = job.rewritten(guard_defines=True)
+    job.warn()
+    rewritten = job.rewritten(job.program.mains, by_user=True)
     count = write_sources(job.program, job.names, rewritten, Path(output))
     say(f"wrote {counted(count, 'file')} to {output}, {len(rewritten)} of them rewritten")
     say("compile with $(fortap config --fflags) and link with $(fortap config --libs)")

@@ -1,7 +1,7 @@
 import click
 
 from fortap.cli.printing import json_option, print_json, table
-from fortap.cli.stores import opened, rank_option, record_json, savepoint_json
+from fortap.cli.stores import opened, rank_option, record_json, savepoint_json, structure_json
 from fortap.errors import counted
 
 
@@ -17,6 +17,7 @@ def command(path: str, short: bool, rank: int | None, as_json: bool) -> None:
         savepoints = [
             savepoint_json(savepoint)
             | {"fields": [record_json(savepoint.record(name)) for name in savepoint]}
+            | {"structures": list(map(structure_json, savepoint.contents.structures.values()))}
             | {"missing": savepoint.missing}
             for savepoint in store.savepoints
         ]
@@ -31,6 +32,9 @@ def command(path: str, short: bool, rank: int | None, as_json: bool) -> None:
         if not short:
             records = savepoint.contents.records.values()
             rows = [(r.name, f"{r.type_name:<11} {r.bounds_text}") for r in records]
+            structures = savepoint.contents.structures.values()
+            rows += [(s.name, f"the same as {s.same}") for s in structures if s.same]
+            rows += [(s.name, f"goes on as {s.alias}") for s in structures if s.alias]
             rows += [(name, f"no data: {why}") for name, why in savepoint.missing.items()]
             for line in table(rows):
                 print(line)

@@ -15,6 +15,8 @@ _REPEATABLE = [
     ("--when", "CONDITION", "Only calls for which this Fortran is true."),
     ("--meta", "KEY=EXPRESSION", "Add metadata to the savepoints."),
     ("--extent", "NAME=EXPRESSION", "The last extent of an assumed-size array."),
+    ("--include", "PATTERN", "Also capture this component or module variable; * matches any."),
+    ("--exclude", "PATTERN", "Leave out this variable or component."),
 ]
 _SINGLE = [
     ("--calls", "SPEC", "all, or numbers and ranges: 1,5-8,10-:10. [default: the first]"),
@@ -29,13 +31,34 @@ _PARAMETERS = [
         for n, m, h in _REPEATABLE
     ),
     *(click.option(name, metavar=metavar, help=text) for name, metavar, text in _SINGLE),
+    click.option(
+        "--all-components", is_flag=True, default=None, help="Also those that are not used."
+    ),
+]
+_COMPILER = [
     click.option("-D", "defines", metavar="NAME[=VALUE]", multiple=True, help="Define a macro."),
     click.option("-I", "includes", metavar="DIR", multiple=True, help="Search for includes."),
     click.option("--fflags", metavar="FLAGS", multiple=True, help="The Fortran compiler's flags."),
 ]
 
 
+class WithWordsAfterDashes(click.Command):
+    """Puts them in the context's object."""
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        at = args.index("--") if "--" in args else len(args)
+        ctx.obj = args[at + 1 :]
+        return super().parse_args(ctx, args[:at])
+
+
+def compiler_options(command: Command) -> Command:
+    for parameter in reversed(_COMPILER):
+        command = parameter(command)
+    return command
+
+
 def pass_options(command: Command) -> Command:
+    command = compiler_options(command)
     for parameter in reversed(_PARAMETERS):
         command = parameter(command)
     return command

@@ -4,8 +4,10 @@ import click
 
 from fortap.build.job import plan_job
 from fortap.capture.describe import describe
+from fortap.capture.targets import doubts_of
 from fortap.cli.passes import pass_options
 from fortap.cli.printing import json_option, print_json, table
+from fortap.errors import say
 
 
 @click.command("plan")
@@ -14,7 +16,9 @@ from fortap.cli.printing import json_option, print_json, table
 def command(as_json: bool, **options: Any) -> None:
     """Show what would be captured in SOURCE, what cannot be, and why."""
     job = plan_job(**options)
-    regions = [describe(t.region, job.settings) for found in job.targets.values() for t in found]
+    regions = [describe(target, job.settings) for target in job.targets]
+    for warning in doubts_of(job.program):
+        say(warning)
     if as_json:
         print_json({"routines": regions})
         return
@@ -22,8 +26,13 @@ def command(as_json: bool, **options: Any) -> None:
         print(f"{region['name']}  {region['file']}:{region['line']}")
         rows = [(key, region[key]) for key in ("calls", "when", "rank") if region[key]]
         rows += [("meta", f"{key} = {code}") for key, code in region["meta"].items()]
-        print(*table([*rows, *(("note", note) for note in region["notes"])]), sep="\n")
+        rows += [("note", note) for note in region["notes"]]
+        rows += [
+            ("unseen", f"{what} ({where}): all that it is given is captured")
+            for what, where in region["unseen"].items()
+        ]
+        print(*table(rows), sep="\n")
         for savepoint in region["savepoints"]:
-            rows = [(field["name"], field["summary"]) for field in savepoint["fields"]]
+            rows = [(f["name"], f"{f['summary']:<20}  {f['why']}") for f in savepoint["fields"]]
             rows += [(name, f"left out: {why}") for name, why in savepoint["left_out"].items()]
             print(f"  {savepoint['name']}", *table(rows, "    "), sep="\n")

@@ -4,22 +4,8 @@ import click
 import numpy as np
 
 from fortap.cli.printing import json_option, print_json
-from fortap.cli.stores import opened, rank_option, record_json, savepoint_json
-from fortap.store.savepoint import MetaValue
+from fortap.cli.stores import opened, rank_option, record_json, savepoint_json, wanted_meta
 from fortap.store.statistics import statistics
-
-
-def _meta(text: str) -> tuple[str, MetaValue]:
-    key, equals, value = text.partition("=")
-    if not equals:
-        raise click.BadParameter(f"{text!r} is not KEY=VALUE.", param_hint="--meta")
-    for number in (int, float):
-        try:
-            return key, number(value)
-        except ValueError:
-            continue
-    words = {"true": True, "false": False}
-    return key, words.get(value.lower(), value.removeprefix("'").removesuffix("'"))
 
 
 @click.command("show")
@@ -42,8 +28,7 @@ def command(
     as_json: bool,
 ) -> None:
     """Print a field's bounds, statistics and values. The first index runs down the rows."""
-    wanted = dict(map(_meta, meta)) | ({} if call is None else {"call": call})
-    savepoint = opened(path, rank).savepoint(name, **wanted)
+    savepoint = opened(path, rank).savepoint(name, **wanted_meta(call, meta))
     record, value = savepoint.record(field), savepoint[field]
     figures = statistics(value)
     if as_json:

@@ -6,8 +6,9 @@ import click
 
 from fortap.errors import say
 from fortap.store.capture import Store, load_store
+from fortap.store.contents import Structure
 from fortap.store.record import Record
-from fortap.store.savepoint import Savepoint
+from fortap.store.savepoint import MetaValue, Savepoint
 
 rank_option = click.option("--rank", type=int, help="Only this MPI rank.")
 
@@ -23,6 +24,28 @@ def savepoint_json(savepoint: Savepoint) -> dict[str, Any]:
     return {"name": savepoint.name, "rank": savepoint.rank, "meta": savepoint.meta}
 
 
+def structure_json(structure: Structure) -> dict[str, Any]:
+    described = {"name": structure.name, "type": structure.type_name, "bounds": structure.bounds}
+    return described | {"same": structure.same or None, "alias": structure.alias or None}
+
+
 def record_json(record: Record) -> dict[str, Any]:
     described = {"name": record.name, "type": record.type_name, "shape": record.shape}
     return described | {"bounds": record.bounds, "bytes": record.nbytes}
+
+
+def _meta(text: str) -> tuple[str, MetaValue]:
+    key, equals, value = text.partition("=")
+    if not equals:
+        raise click.BadParameter(f"{text!r} is not KEY=VALUE.", param_hint="--meta")
+    for number in (int, float):
+        try:
+            return key, number(value)
+        except ValueError:
+            continue
+    words = {"true": True, "false": False}
+    return key, words.get(value.lower(), value.removeprefix("'").removesuffix("'"))
+
+
+def wanted_meta(call: int | None, meta: tuple[str, ...]) -> dict[str, MetaValue]:
+    return dict(map(_meta, meta)) | ({} if call is None else {"call": call})

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from tree_sitter import Node
 
 from fortap.model.symbols import INTRINSIC_TYPES, Symbol, TypeSpec, Use
-from fortap.source.spelling import NAME, flatten, split_commas, squeeze
+from fortap.source.spelling import NAME, flatten, groups, split_commas, squeeze
 from fortap.source.statements import Statement
 from fortap.source.syntax import Syntax, text_of
 
@@ -16,7 +16,6 @@ _OLD_NAMES = {"doubleprecision": "real", "doublecomplex": "complex", "byte": "in
 _ATTRIBUTE_STATEMENTS = {
     "parameter_statement": "parameter",
     "save_statement": "save",
-    "common_statement": "common",
     "private_statement": "private",
     "public_statement": "public",
 }
@@ -26,7 +25,7 @@ SPECIFICATION_KINDS = frozenset(
         *("variable_declaration", "variable_modification", "use_statement", "import_statement"),
         *("implicit_statement", "equivalence_statement", "namelist_statement", "bind_statement"),
         *("cray_pointer_declaration", "enum", "data_statement", "format_statement"),
-        "entry_statement",
+        *("entry_statement", "common_statement"),
     }
 )
 
@@ -38,11 +37,25 @@ def type_spec(code: str) -> TypeSpec:
             return TypeSpec(derived[1], derived[2])
         code = derived[2]
     word = re.split(r"[^a-z]", code)[0]
+    if word == "character":
+        open_length = re.search(r"[(=]([:*])[,)]", code)
+        return TypeSpec(word, length=open_length[1] if open_length else "")
     return TypeSpec(_OLD_NAMES.get(word, word))
 
 
 def _bounds(node: Node) -> tuple[str, ...]:
     return tuple(split_commas(squeeze(text_of(node))[1:-1]))
+
+
+def grouped_names(code: str) -> list[tuple[str, str]]:
+    """For what follows COMMON or NAMELIST: each entity, after the name of its group."""
+    found, group = [], ""
+    for match in re.finditer(rf"/([\w$]*)/|{NAME}(?:\(_*\))?", flatten(code)):
+        if match[1] is None:
+            found.append((group, code[match.start() : match.end()]))
+        else:
+            group = match[1]
+    return found
 
 
 @dataclass(eq=False)
@@ -51,6 +64,8 @@ class Declarations:
     uses: list[Use] = field(default_factory=list)
     implicit: dict[str, TypeSpec | None] = field(default_factory=dict)  # by first letter
     defaults: set[str] = field(default_factory=set)  # of bare SAVE, PRIVATE and PUBLIC
+    commons: dict[str, list[str]] = field(default_factory=dict)  # the members of each block
+    equivalences: list[set[str]] = field(default_factory=list)
 
     def symbol(self, name: str, statement: Statement) -> Symbol:
         return self.symbols.setdefault(name, Symbol(name, statement))
@@ -63,6 +78,26 @@ class Declarations:
             for objects in flatten(squeeze(statement.code))[4:].split("/")[::2]:
                 for name in re.findall(rf"(?<![%\w]){NAME}", objects):
                     self.symbol(name, statement).attributes.add("save")
+        elif syntax.kind == "common_statement":
+            for block, entity in grouped_names(squeeze(statement.code)[len("common") :]):
+                name, bracket, bounds = entity.partition("(")
+                symbol = self.symbol(name, statement)
+                symbol.attributes.add("common")
+                symbol.bounds = tuple(split_commas(bounds[:-1])) if bracket else symbol.bounds
+                self.commons.setdefault(block, []).append(name)
+        elif syntax.kind == "namelist_statement":
+            for group, name in grouped_names(squeeze(statement.code)[len("namelist") :]):
+                symbol = self.symbol(group, statement)
+                symbol.attributes.add("namelist")
+                symbol.members += (name,)
+        elif syntax.kind == "equivalence_statement":
+            for group in groups(squeeze(statement.code)):
+                names = {entity.partition("(")[0] for entity in split_commas(group)}
+                for name in names:
+                    self.symbol(name, statement).attributes.add("equivalence")
+                joined = [other for other in self.equivalences if other & names]
+                self.equivalences = [other for other in self.equivalences if not other & names]
+                self.equivalences.append(names.union(*joined))
         elif node is None:
             return
         elif syntax.kind in ("variable_declaration", "variable_modification"):
@@ -73,13 +108,18 @@ class Declarations:
             for pair in node.named_children:
                 pointer, pointee = (self._entity(statement, n) for n in pair.named_children[:2])
                 pointer.type = TypeSpec("integer")
+                pointer.attributes.add("cray")
                 pointee.attributes.add("pointee")
         elif syntax.kind == "enum":
-            for entity in node.named_children[1].children_by_field_name("declarator"):
-                symbol = self._entity(statement, entity)
+            for child in node.named_children[1].children_by_field_name("declarator"):
+                symbol = self._entity(statement, child)
                 symbol.type, symbol.attributes = TypeSpec("integer"), {"parameter"}
         elif attribute := _ATTRIBUTE_STATEMENTS.get(syntax.kind):
             self._read_attribute_statement(statement, node, attribute)
+
+    def is_in_common(self, name: str) -> bool:
+        sharing = next((names for names in self.equivalences if name in names), {name})
+        return any(self.symbols[other].has("common") for other in sharing if other in self.symbols)
 
     def _read_use(self, statement: Statement) -> None:
         if use := _USE.match(squeeze(statement.code)):
@@ -119,7 +159,13 @@ class Declarations:
             symbol = self._entity(statement, entity, bounds)
             symbol.attributes |= attributes
             if declared:
-                symbol.type, symbol.statement = declared, statement
+                length = re.search(r"\*\(([:*])\)$", squeeze(text_of(entity)))
+                symbol.type = declared._replace(length=length[1]) if length else declared
+                symbol.statement = statement
+            if "[" in flatten(text_of(entity)).partition("=")[0] or "codimension[" in str(
+                attributes
+            ):
+                symbol.attributes.add("coarray")
 
     def _entity(self, statement: Statement, node: Node, bounds: tuple[str, ...] = ()) -> Symbol:
         initialised = False
@@ -138,6 +184,5 @@ class Declarations:
         if not node.named_children:
             self.defaults.add(attribute)
         for child in node.named_children:
-            for entity in child.named_children if child.type == "variable_group" else [child]:
-                if entity.type not in ("name", "common_block"):
-                    self._entity(statement, entity).attributes.add(attribute)
+            if child.type != "common_block":
+                self._entity(statement, child).attributes.add(attribute)

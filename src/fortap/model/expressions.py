@@ -1,5 +1,7 @@
 """Checks a Fortran expression that the user gave, before it is put into their routine."""
 
+from tree_sitter import Node
+
 from fortap.source.spelling import flatten
 from fortap.source.statements import mask
 from fortap.source.syntax import descendants, parse_expression, text_of
@@ -31,12 +33,14 @@ def names_in(expression: str) -> dict[str, bool] | None:
     if any(c in code for c in ";&#") or not expression.isprintable():
         return None
     root = parse_expression(code) if "," not in flatten(code) else None
-    if root is None:
-        return None
+    return names_under(root) if root else None
+
+
+def names_under(*roots: Node | None) -> dict[str, bool]:
     names: dict[str, bool] = {}
-    for node in descendants(root):
+    for node in (node for root in roots if root for node in descendants(root)):
         parent = node.parent
         if node.type == "identifier" and parent and parent.child_by_field_name("name") != node:
-            name = text_of(node)
-            names[name] = names.get(name, True) and parent.type == "call_expression"
+            name, callee = text_of(node), parent.type in ("call_expression", "subroutine_call")
+            names[name] = names.get(name, True) and callee
     return names

@@ -3,7 +3,6 @@
 import json
 import os
 import re
-import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -13,14 +12,15 @@ from fortap.errors import FortapError, Location
 from fortap.source import file as source_file
 from fortap.source.compiler import Compiler
 from fortap.source.flags import Flags
+from fortap.source.outline import extended_name
 from fortap.source.text import reachable_texts, read_text
 
 _PARALLEL_FROM = 16
 
 
 class Definition(NamedTuple):
-    kind: str  # "module", "submodule", "program" or "routine"
-    name: str  # qualified, for a routine
+    kind: str  # "module", "submodule", "program", "blockdata", "routine" or "extension"
+    name: str  # qualified, for a routine; for an extension, the name of the type that it extends
     where: Location
 
 
@@ -36,8 +36,14 @@ class Summary(NamedTuple):
 def definitions(source: source_file.SourceFile) -> list[Definition]:
     found = []
     for unit in source.units:
-        if unit.kind in ("module", "submodule", "program"):
+        if unit.kind in ("module", "submodule", "program", "blockdata"):
             found.append(Definition(unit.kind, unit.key, source.location(unit.first)))
+        for child in unit.children:
+            if child.kind == "type" and (parent := extended_name(child)):
+                renames = (s.code.replace(" ", "") for s in unit.statements if "=>" in s.code)
+                renamed = re.findall(rf"[,:]{re.escape(parent)}=>(\w+)", " ".join(renames))
+                where = source.location(child.first)
+                found += [Definition("extension", name, where) for name in (parent, *renamed)]
         for routine in unit.routines():
             for header in routine.headers:
                 where = source.location(header.statement)
@@ -66,27 +72,19 @@ def _rough_summary(path: str, problem: FortapError) -> Summary:
     return Summary(path, defined, uses, [], bool(re.search(r"^#", text, re.M)), problem)
 
 
-def _content(path: str) -> str | None:
-    try:
-        with open(path, "rb") as file:
-            return cache.digest(file.read())
-    except OSError:
-        return None
-
-
 def _write_entry(job: tuple[str, Compiler, Flags, str]) -> Summary:
     path, compiler, flags, entry = job
     try:
         # Before reading the file, so that an edit meanwhile makes the entry stale, not wrong.
-        contents = {name: _content(name) for name, _ in reachable_texts(path, flags.include_dirs)}
+        contents = {
+            name: cache.content(name) for name, _ in reachable_texts(path, flags.include_dirs)
+        }
     except FortapError as error:
         return Summary(path, [], [], [], problem=error)
     summary = _summarise(path, compiler, flags)
-    contents = {name: _content(name) for name in summary.includes} | contents
+    contents = {name: cache.content(name) for name in summary.includes} | contents
     problem = summary.problem and summary.problem.args
-    with tempfile.NamedTemporaryFile("w", dir=os.path.dirname(entry), delete=False) as draft:
-        draft.write(json.dumps([contents, *summary[1:-1], problem]))
-    os.replace(draft.name, entry)
+    cache.write(entry, json.dumps([contents, *summary[1:-1], problem]).encode())
     return summary
 
 
@@ -98,7 +96,7 @@ def _read_entry(path: str, entry: str, known: dict[str, str | None]) -> Summary 
         return None
     for name, content in contents.items():
         if name not in known:
-            known[name] = _content(name)
+            known[name] = cache.content(name)
         if known[name] != content:
             return None
     if problem:
@@ -117,7 +115,8 @@ def _read_entry(path: str, entry: str, known: dict[str, str | None]) -> Summary 
 def summaries(paths: Sequence[str], compiler: Compiler, flags: Flags) -> list[Summary]:
     folder = cache.directory("index")
     code = cache.files_digest(Path(source_file.__file__).parent), Path(__file__).read_bytes()
-    setting = cache.digest(*code, compiler.identity, flags, os.getcwd())
+    relative = not all(map(os.path.isabs, (*paths, *flags.include_dirs)))
+    setting = cache.digest(*code, compiler.identity, flags, relative and os.getcwd())
     entries = {path: f"{folder}/{cache.digest(setting, path)}" for path in paths}
     known: dict[str, str | None] = {}
     found = {path: _read_entry(path, entry, known) for path, entry in entries.items()}

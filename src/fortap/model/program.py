@@ -21,6 +21,9 @@ class Program:
     list_paths: Callable[[], Iterable[str]]
     compiler: Compiler
     flags: Flags
+    exact_flags: dict[str, Flags] = field(default_factory=dict)  # for some files, by real path
+    missed: set[str] = field(default_factory=set)  # names that a new file could give more meaning
+    doubts: dict[str, list[str]] = field(default_factory=dict)  # what several files define
     _sources: dict[str, SourceFile] = field(default_factory=dict)
     _scopes: dict[Unit, Scope] = field(default_factory=dict)
     _modules: dict[str, Scope | None] = field(default_factory=dict)
@@ -48,16 +51,56 @@ class Program:
             if definition.kind in ("module", "submodule")
         }
 
-    def source(self, path: str) -> SourceFile:
-        if path not in self._sources:
-            self.adopt(read_source(path, self.compiler, self.flags))
-        return self._sources[path]
+    @property
+    def mains(self) -> list[str]:
+        return [s.path for s in self.index if any(d.kind == "program" for d in s.definitions)]
 
-    def adopt(self, source: SourceFile) -> None:
-        self._sources[source.path] = source
-        for unit in source.units:
-            if unit.kind in ("module", "submodule"):
-                self._modules[unit.key] = self.scope(source, unit)
+    @cached_property
+    def _homes(self) -> dict[tuple[str, str], list[str]]:
+        homes: dict[tuple[str, str], list[str]] = {}
+        for summary in self.index:
+            for kind, name, _ in summary.definitions:
+                homes.setdefault((kind, name), []).append(summary.path)
+        return homes
+
+    def files_defining(self, kind: str, name: str) -> list[str]:
+        return list(dict.fromkeys(self._homes.get((kind, name), [])))
+
+    def _looked_up(self, kind: str, name: str) -> list[str]:
+        paths = self.files_defining(kind, name)
+        if not paths:
+            self.missed.add(name.rpartition(":")[2])
+        elif len(paths) > 1:
+            self.doubts[name] = paths
+        return paths
+
+    def routine_named(self, qualified: str) -> Scope | None:
+        """An external routine, or the body of a module's separate procedure."""
+        for path in self._looked_up("routine", qualified):
+            source = self.source(path)
+            for unit in (unit for top in source.units for unit in top.routines()):
+                if any(unit.qualified(header.name) == qualified for header in unit.headers):
+                    return self.scope(source, unit)
+        return None
+
+    @property
+    def files_read(self) -> list[SourceFile]:
+        return list(self._sources.values())
+
+    def source(self, path: str) -> SourceFile:
+        real = os.path.realpath(path)
+        if real not in self._sources:
+            flags = self.exact_flags.get(real, self.flags)
+            source = self._sources[real] = read_source(path, self.compiler, flags)
+            for unit in source.units:
+                if unit.is_module:
+                    self._modules.setdefault(unit.key, self.scope(source, unit))
+        return self._sources[real]
+
+    def scopes_in(self, path: str) -> list[Scope]:
+        source = self.source(path)
+        units = (unit for top in source.units for unit in (top, *top.routines()))
+        return [self.scope(source, unit) for unit in dict.fromkeys(units)]
 
     def scope(self, source: SourceFile, unit: Unit) -> Scope:
         if unit not in self._scopes:
@@ -65,8 +108,9 @@ class Program:
         return self._scopes[unit]
 
     def module(self, key: str) -> Scope | None:
-        if key not in self._modules and key in self.module_paths:
-            self.source(self.module_paths[key])
+        if key not in self._modules:
+            for path in self._looked_up("submodule" if ":" in key else "module", key)[:1]:
+                self.source(path)
         return self._modules.get(key)
 
     def routines_in(self, path: str) -> list[Routine]:
@@ -86,7 +130,7 @@ class Program:
                 return summary.problem
         known = [d for summary in self.index for d in summary.definitions]
         for definition in known:
-            if definition.name == name and definition.kind != "routine":
+            if definition.name == name and definition.kind in ("module", "program"):
                 cause = f"{name} is a {definition.kind}, which has no arguments to capture"
                 return FortapError(cause, "Name a subroutine or function.", definition.where)
         qualified = [definition.name for definition in known if definition.kind == "routine"]

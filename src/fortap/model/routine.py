@@ -99,7 +99,21 @@ class Routine:
         return "impure" not in prefix and any(w in prefix for w in ("pure", "elemental", "simple"))
 
     @property
-    def device_marks(self) -> set[str]:
+    def device_kind(self) -> str:
+        """What makes it code for an accelerator in this build; empty if nothing does."""
+        flags = self.source.flags
+        marks = self._device_marks
+        for mark, active, what in [
+            ("cuda", True, "a CUDA Fortran device routine"),
+            ("openacc", flags.openacc, "an OpenACC device routine (!$acc routine)"),
+            ("openmp", flags.openmp, "an OpenMP device routine (!$omp declare target)"),
+        ]:
+            if active and mark in marks:
+                return what
+        return ""
+
+    @property
+    def _device_marks(self) -> set[str]:
         """Which of "openacc", "openmp" and "cuda" mark it as code for an accelerator."""
         unit = self.scope.unit
         marks = {"cuda"} if re.search("device|global", self.scope.headers[0].prefix) else set()
@@ -113,13 +127,6 @@ class Routine:
                 if mark := re.match(rf"\$(acc routine|omp declare target){naming}(?!\()", text):
                     marks.add("openacc" if mark[1].startswith("acc") else "openmp")
         return marks
-
-    def spelling(self, name: str) -> str:
-        """As the header has it: in another case, the name could be that of a macro."""
-        owner = self.scope.interface
-        header = owner.source.text(owner.unit.headers[self.position].statement)
-        found = re.search(rf"(?<![\w$]){re.escape(name)}(?![\w$])", header, re.I)
-        return found[0] if found else name
 
     @property
     def arguments(self) -> list[Symbol]:

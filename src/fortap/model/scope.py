@@ -1,16 +1,18 @@
 """Scopes, and what a name means in one: declared there, used from a module, or the host's."""
 
 import re
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple, Protocol
 
 from fortap.errors import FortapError
 from fortap.model.declarations import SPECIFICATION_KINDS, Declarations, type_spec
+from fortap.model.expressions import names_under
 from fortap.model.symbols import Symbol, TypeSpec, Use
 from fortap.source.file import SourceFile
 from fortap.source.outline import SYNTAX_REMEDY, Header, Unit
-from fortap.source.spelling import NAME, squeeze
+from fortap.source.spelling import NAME, groups, squeeze
 from fortap.source.statements import Statement
 from fortap.source.syntax import Syntax, parse_statement
 
@@ -44,6 +46,25 @@ class Scope:
     unit: Unit
     modules: Modules
     _unreadable: list[Statement] = field(default_factory=list)
+    _exported: dict[str, Meaning] = field(default_factory=dict)
+    _meanings: dict[str, Meaning] = field(default_factory=dict)
+
+    @property
+    def name(self) -> str:
+        """Unique in a program."""
+        return self.unit.key if self.unit.is_module else self.unit.qualified(self.unit.name)
+
+    @property
+    def outermost(self) -> "Scope":
+        unit = self.unit
+        while unit.parent:
+            unit = unit.parent
+        return self.modules.scope(self.source, unit)
+
+    @property
+    def module(self) -> "Scope | None":
+        """The module or submodule that it is, or stands in."""
+        return self.outermost if self.outermost.unit.is_module else None
 
     def syntax(self, statement: Statement) -> Syntax | None:
         return parse_statement(statement.code, self.source.fixed)
@@ -99,7 +120,7 @@ class Scope:
                 for name in [header.name for header in unit.headers] or [unit.name]:
                     role = "type" if unit.kind == "type" else "procedure"
                     symbol = declarations.symbol(name, unit.first)
-                    symbol.attributes.add(role)
+                    symbol.attributes |= {role, "generic"} if unit.kind == "interface" else {role}
                     if role == "type":
                         access = squeeze(unit.first.code).partition("::")[0].split(",")
                         symbol.attributes |= {"public", "private"}.intersection(access)
@@ -121,6 +142,22 @@ class Scope:
             if not self._is_statement_function(statement):
                 return statement
         return unit.contains or unit.last
+
+    @cached_property
+    def statement_functions(self) -> set[str]:
+        end = self.first_executable.index
+        codes = (squeeze(s.code) for s in self.unit.statements if s.index < end and "=" in s.code)
+        own = {found[1] for code in codes if (found := _STATEMENT_FUNCTION.match(code))}
+        in_routine = self.host and self.unit.parent and not self.host.unit.is_module
+        return own | (self.host.statement_functions if self.host and in_routine else set())
+
+    def is_automatic(self, symbol: Symbol) -> bool:
+        """Whether its size may depend on the call."""
+        sized_by = [*symbol.bounds]
+        if symbol.type and symbol.type.category == "character":
+            sized_by += groups(symbol.statement.code)
+        found = (self.lookup(name).symbol for text in sized_by for name in re.findall(NAME, text))
+        return any(other and not other.has("parameter") for other in found)
 
     def _is_statement_function(self, statement: Statement) -> bool:
         match = _STATEMENT_FUNCTION.match(squeeze(statement.code))
@@ -174,6 +211,72 @@ class Scope:
         return symbol.type or self.implicit_type(symbol.name)
 
     def lookup(self, name: str) -> Meaning:
+        if name not in self._meanings:
+            self._meanings[name] = self._lookup(name)
+        return self._meanings[name]
+
+    def generic_parts(
+        self, name: str, seen: set[tuple["Scope", str]]
+    ) -> Iterator[tuple["Scope", str]]:
+        """Where a name is declared as a procedure. A generic may have parts in many modules."""
+        if (self, name) in seen:
+            return
+        seen.add((self, name))
+        symbol = self.declarations.symbols.get(name)
+        if symbol and symbol.has("procedure"):
+            yield self, name
+            if not symbol.has("generic"):
+                return
+        for use in self.declarations.uses:
+            if (name in use.names or not use.only) and (module := self._used_module(use)):
+                remote = use.names.get(name, name)
+                yield from module.generic_parts(remote, seen) if module.exports(remote) else ()
+        yield from self.host.generic_parts(name, seen) if self.host else ()
+
+    @cached_property
+    def implicit_variables(self) -> dict[str, Symbol]:
+        """The scalars that it uses without declaring them."""
+        found: dict[str, Symbol] = {}
+        for statement in self.unit.statements:
+            syntax = self.syntax(statement)
+            if not syntax or syntax.kind in SPECIFICATION_KINDS:
+                continue
+            for name, called in names_under(syntax.node, syntax.condition).items():
+                if not called and self.implicit_type(name) and self.lookup(name) == Meaning():
+                    found.setdefault(name, Symbol(name, statement))
+        return found
+
+    def uses_as_variable(self, name: str) -> bool:
+        """Whether an undeclared name is one of its implicitly typed variables."""
+        if not self.implicit_type(name) or not any(name in s.code for s in self.unit.statements):
+            return False
+        return name in self.implicit_variables
+
+    def calls_as_function(self, symbol: Symbol) -> bool:
+        """A scalar's declaration may be that of an external or statement function."""
+        called = re.compile(rf"(?<![\w%]){re.escape(symbol.name)}\s*\((?![^()]*:)")
+        start = self._specification[1]
+        return any(called.search(s.code) for s in self.unit.statements if s.index > start)
+
+    def resolve(self, name: str) -> Meaning:
+        """As `lookup`, but a host's variable may also be one that it never declares."""
+        meaning, host = self.lookup(name), self.host
+        if meaning == Meaning() and host and not host.unit.is_module and host.implicit_type(name):
+            return (
+                Meaning(symbol, host) if (symbol := host.implicit_variables.get(name)) else meaning
+            )
+        return meaning
+
+    @property
+    def is_readable(self) -> bool:
+        """Whether every statement up to the first executable one could be parsed."""
+        return bool(self.declarations) and not self._unreadable
+
+    def _used_module(self, use: Use) -> "Scope | None":
+        intrinsic = use.intrinsic or use.module in INTRINSIC_MODULES
+        return None if intrinsic else self.modules.module(use.module)
+
+    def _lookup(self, name: str) -> Meaning:
         here = self._lookup_here(name, frozenset())
         if here.symbol or here.named:
             return here
@@ -208,15 +311,20 @@ class Scope:
 
     def _lookup_used(self, use: Use, name: str, visiting: frozenset["Scope"]) -> Meaning:
         named, remote = name in use.names, use.names.get(name, name)
-        intrinsic = use.intrinsic or use.module in INTRINSIC_MODULES
-        module = None if intrinsic else self.modules.module(use.module)
+        module = self._used_module(use)
         if module is None:
-            if intrinsic and not named and not _may_be_intrinsic(name):
+            if (
+                (use.intrinsic or use.module in INTRINSIC_MODULES)
+                and not named
+                and not _may_be_intrinsic(name)
+            ):
                 return Meaning()
             return Meaning(unseen=self._missing_module(use.statement, use.module), named=named)
         if module in visiting or not module.exports(remote):
             return Meaning()
-        meaning = module._lookup_here(remote, visiting)
+        if remote not in module._exported:
+            module._exported[remote] = module._lookup_here(remote, visiting)
+        meaning = module._exported[remote]
         return meaning._replace(named=True) if named and meaning.unseen else meaning
 
     def exports(self, name: str) -> bool:

@@ -42,3 +42,7 @@ def find_files(
                 if name[0] != "." and wanted(name) and os.path.isfile(path) and is_new(path):
                     found[path] = os.path.relpath(path, source)
     return found
+
+
+def find_c_files(sources: Sequence[str]) -> list[str]:
+    return list(find_files(sources, lambda name: name.endswith(".c")))

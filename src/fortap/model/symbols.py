@@ -11,6 +11,7 @@ INTRINSIC_TYPES = ("integer", "real", "complex", "logical", "character")
 class TypeSpec(NamedTuple):
     category: str  # one of INTRINSIC_TYPES, "type" or "class"
     name: str = ""  # of a derived type; "*" if unlimited
+    length: str = ""  # of a character: ":" if deferred, "*" if assumed
 
     @property
     def is_intrinsic(self) -> bool:
@@ -27,6 +28,7 @@ class Symbol:
     type: TypeSpec | None = None
     bounds: tuple[str, ...] = ()  # one for each dimension, as written: "0:n", ":", "*", ".."
     attributes: set[str] = field(default_factory=set)  # "optional", "intent(in)", "procedure"...
+    members: tuple[str, ...] = ()  # of a namelist group
 
     def has(self, *attributes: str) -> bool:
         return not self.attributes.isdisjoint(attributes)

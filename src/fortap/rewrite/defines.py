@@ -5,7 +5,9 @@ from collections.abc import Iterator, Sequence
 
 from fortap.model.scope import Scope
 from fortap.source.file import SourceFile
-from fortap.source.preprocess import CONDITION, DEFINITION, NAME, macro_values
+from fortap.source.outline import ROUTINE_KINDS
+from fortap.source.preprocess import CONDITION, NAME, macro_definitions, macro_values
+from fortap.source.statements import Statement
 from fortap.source.text import reachable_texts
 
 _DIRECTIVE = re.compile(r"[ \t]*#[ \t]*(\w+)")
@@ -17,8 +19,7 @@ def defines_guard(source: SourceFile, scopes: Sequence[Scope]) -> list[str]:
     if not source.listing.preprocessed:
         return []
     texts = [text for _, text in reachable_texts(source.path, source.flags.include_dirs) if text]
-    bodies = [pair for text in texts for pair in DEFINITION.findall(text)]
-    defined = [*bodies, *(word[2:].partition("=")[::2] for word in source.flags.macros)]
+    defined = macro_definitions(source.path, source.flags)
     known = {name for name, _ in defined}
     # Those that hide an exit, or may do so through another macro.
     macros = {
@@ -32,7 +33,7 @@ def defines_guard(source: SourceFile, scopes: Sequence[Scope]) -> list[str]:
     # A macro's value reaches the edits through a condition or through an expanded line.
     valued = {
         name
-        for text in (*conditions, *(body for _, body in bodies))
+        for text in (*conditions, *(body for _, body in defined))
         for name in NAME.findall(re.sub(r"defined\s*\(?\s*\w+", "", text))
     }
     names |= valued & source.flags.macro_names()
@@ -60,19 +61,7 @@ def _deciding_conditions(
     source: SourceFile, scopes: Sequence[Scope], macros: set[str]
 ) -> list[str]:
     """Those of the main file, except where every branch is plain code or another routine."""
-    spans = [
-        [
-            _number(source, statement.line)
-            for statement in (
-                unit.first,
-                scope.first_executable,
-                unit.contains or unit.last,
-                unit.last,
-            )
-        ]
-        for scope in scopes
-        for unit in [scope.unit]
-    ]
+    spans = [[_number(source, statement.line) for statement in _landmarks(s)] for s in scopes]
     found = []
     for first, last, conditions in _conditionals(source.listing.root.lines):
         lines = source.listing.root.lines[first : last - 1]
@@ -87,6 +76,14 @@ def _deciding_conditions(
         ):
             found += conditions
     return found
+
+
+def _landmarks(scope: Scope) -> list[Statement]:
+    """Where what the edits depend on starts and ends, and between them the plain code."""
+    unit = scope.unit
+    if unit.kind in ROUTINE_KINDS:
+        return [unit.first, scope.first_executable, unit.contains or unit.last, unit.last]
+    return [unit.first, *[scope.first_executable] * 3]
 
 
 def _number(source: SourceFile, line: int) -> int:

@@ -1,5 +1,7 @@
 """Edits to the lines that the compiler sees, and the places where they can go."""
 
+import itertools
+import re
 from typing import NamedTuple
 
 from fortap.source.directives import directives
@@ -50,8 +52,17 @@ def _start_of_line(source: SourceFile, line: int, must_follow: int) -> Place:
     return Place(inclusion, number)
 
 
+def _top(source: SourceFile) -> Place:
+    """Below the line markers, which must open a file that is preprocessed already."""
+    root = source.listing.root
+    markers = itertools.takewhile(re.compile(r'# \d+ "[^"]*"\s*$').match, root.lines)
+    return Place(root, len(list(markers)) + 1)
+
+
 def before(source: SourceFile, statement: Statement, *, with_directives: bool = False) -> Place:
     """Just before a statement, or also before the executable directives that precede it."""
+    if statement.index == 0:  # a main program with no PROGRAM statement
+        return _top(source)
     previous = source.statements[statement.index - 1].pieces[-1].line
     if previous == statement.line:
         return _place(source, previous, (statement.label_piece or statement.pieces[0]).start)

@@ -34,6 +34,8 @@ def _split(code: str, room: int) -> tuple[str, str]:
 
 def fold(statement: str, form: Form, indent: int) -> list[str]:
     """`statement` may start with a label, or with blanks for its own indentation."""
+    if statement.lstrip().startswith("!$"):
+        return [statement.lstrip()]
     parts = re.fullmatch(r"(\d* *)(.*)", statement, re.S)
     assert parts
     label, code = parts[1].strip(), parts[2]

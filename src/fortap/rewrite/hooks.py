@@ -8,6 +8,7 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from fortap.model.routine import Routine
+from fortap.model.scope import Scope
 from fortap.rewrite import edits
 from fortap.rewrite.edits import Edit, Insert
 
@@ -18,6 +19,21 @@ class Hook(NamedTuple):
     on_entry: list[str]
     on_other_entry: list[str]  # when the procedure is entered under another of its names
     on_exit: list[str]
+
+
+def start_edit(main: Scope, code: list[str]) -> Edit:
+    """Runs code before the first statement of a main program."""
+    start = edits.before(main.source, main.first_executable, with_directives=True)
+    return Insert(start, code, edits.indent_of(main.source, main.first_executable))
+
+
+def module_edits(module: Scope, declarations: list[str], procedures: list[str]) -> list[Edit]:
+    source, unit = module.source, module.unit
+    return [
+        Insert(edits.before(source, unit.contains or unit.last), declarations, 2),
+        Insert(edits.before(source, unit.last), [] if unit.contains else ["contains"], 0),
+        Insert(edits.before(source, unit.last), procedures, 2),
+    ]
 
 
 def hook_edits(hooks: Sequence[Hook]) -> list[Edit]:

@@ -6,24 +6,31 @@ from dataclasses import dataclass, field
 
 from fortap.rewrite.edits import Edit, Insert, RemoveLabel, Replace
 from fortap.rewrite.folding import Form, fold
+from fortap.rewrite.shielding import shield
 from fortap.source.file import SourceFile
 from fortap.source.listing import Inclusion
+from fortap.source.preprocess import macro_definitions
 from fortap.source.statements import fixed_columns, mask
 from fortap.source.text import as_source
 
 
 def render(
-    source: SourceFile, edits: list[Edit], prologue: list[str], epilogue: list[str]
+    source: SourceFile,
+    edits: list[Edit],
+    prologue: list[str],
+    epilogue: list[str],
+    markers: bool = True,
 ) -> bytes:
     """`prologue` is lines of text; `epilogue` is statements that follow the last unit."""
     width = source.flags.fixed_width if source.fixed else source.flags.free_width
-    writer = _Writer(source, Form(source.fixed, width))
+    macros = {name for name, _ in macro_definitions(source.path, source.flags)}
+    writer = _Writer(source, Form(source.fixed, width), frozenset(macros), markers)
     for edit in edits:
         writer.edits[edit.place.inclusion][edit.place.number].append(edit)
     writer.add(*prologue)
     writer.write_file(source.listing.root, _to_inline(source, list(writer.edits)))
     for statement in epilogue:
-        writer.add(*fold(statement, writer.form, 0))
+        writer.write_statement(statement, 0)
     return "".join(line + "\n" for line in writer.lines).encode("latin-1")
 
 
@@ -42,6 +49,8 @@ def _to_inline(source: SourceFile, edited: list[Inclusion]) -> dict[tuple[object
 class _Writer:
     source: SourceFile
     form: Form
+    macros: frozenset[str]
+    markers: bool
     edits: dict[Inclusion, dict[int, list[Edit]]] = field(
         default_factory=lambda: defaultdict(lambda: defaultdict(list))
     )
@@ -56,7 +65,8 @@ class _Writer:
     def mark(self, inclusion: Inclusion, number: int) -> None:
         path, line = inclusion.location(number)
         spelled = re.sub(r'[\\"]', r"\\\g<0>", re.sub(r"[\r\n]", "?", as_source(path)))
-        self.add(f'# {line} "{spelled}"')
+        if self.markers:
+            self.add(f'# {line} "{spelled}"')
 
     def write_file(self, inclusion: Inclusion, inline: dict[tuple[object, int], Inclusion]) -> None:
         in_step, skip_until = False, 0
@@ -78,12 +88,22 @@ class _Writer:
             else:
                 if not in_step:
                     self.mark(inclusion, number)
-                self.lines.append(raw)
+                self.lines.append(self.shielded(raw) if inclusion.by_statement else raw)
                 in_step = True
+
+    def shielded(self, line: str) -> str:
+        if not self.source.listing.preprocessed and not self.source.flags.preprocesses(
+            self.source.path
+        ):
+            return line
+        return shield(line, self.macros, self.form.fixed)
 
     def write_insert(self, insert: Insert) -> None:
         for statement in insert.statements:
-            self.add(*fold(statement, self.form, insert.indent))
+            self.write_statement(statement, insert.indent)
+
+    def write_statement(self, statement: str, indent: int) -> None:
+        self.add(*fold(shield(statement, self.macros), self.form, indent))
 
     def write_edited(self, inclusion: Inclusion, number: int, edits: list[Edit]) -> int:
         """Returns the number of the next line to write."""
@@ -91,9 +111,9 @@ class _Writer:
         assert index is not None
         seen, original = self.source.listing.lines[index], inclusion.lines[number - 1]
         spans = [_span_in(original, seen, edit) for edit in edits]
-        text, following = original, number + 1
+        text, following, protect = original, number + 1, inclusion.by_statement
         if None in spans:  # a macro hides it, so its expansion takes the place of the line
-            text, following = seen, self._next_visible(index)
+            text, following, protect = seen, self._next_visible(index), True
             spans = [_span_in(seen, seen, edit) for edit in edits]
         growth = max(len(seen.rstrip()) - len(text.rstrip()), 0)
         if self.form.fixed:
@@ -103,7 +123,7 @@ class _Writer:
             code = re.sub(r";\s*$", "", code).rstrip()
             if code.strip(" \t;") and code != _margin(text, 0, self.form).rstrip():
                 self.mark(inclusion, number)
-                self.add(*code.split("\n"))
+                self.add(*(self.shielded(part) if protect else part for part in code.split("\n")))
 
         current, done = "", 0
         for edit, span in zip(edits, spans, strict=True):
@@ -114,7 +134,7 @@ class _Writer:
                 current += re.sub(r"\d", " ", text[span[0] : done])
                 continue
             if isinstance(edit, Replace) and edit.text:
-                current = self._extended(current, edit.text, growth, text)
+                current = self._extended(current, shield(edit.text, self.macros), growth, text)
                 if not mask(text[done:])[0].strip():
                     continue  # at most a comment follows
             write(current)
@@ -132,6 +152,8 @@ class _Writer:
         if len(code) + growth + len(addition) <= end:
             return code + addition
         margin = _margin(line, start, self.form)
+        if code.rstrip().endswith(";"):
+            return f"{code.rstrip('; ')}\n{margin}{addition}"
         if self.form.fixed:
             return f"{code.rstrip()}\n{margin[:5]}&{addition}"
         if not code.strip(" \t&!$"):

@@ -14,8 +14,11 @@ void fortap_stream_of(fortap_stream *stream, const fortap_array *array) {
   for (int d = 0; d < array->rank; d++) {
     stream->size *= (size_t)array->extent[d];
     if (array->extent[d] == 1) continue;
+    int last = stream->rank - 1;
     if (stream->rank == 0 && array->stride[d] == (int64_t)stream->run) {
       stream->run *= (size_t)array->extent[d];
+    } else if (last >= 0 && array->stride[d] == stream->stride[last] * stream->extent[last]) {
+      stream->extent[last] *= array->extent[d];
     } else {
       stream->extent[stream->rank] = array->extent[d];
       stream->stride[stream->rank++] = array->stride[d];
@@ -23,13 +26,20 @@ void fortap_stream_of(fortap_stream *stream, const fortap_array *array) {
   }
 }
 
-static inline void copy_runs(char *to, const char *from, int64_t stride, size_t run, size_t count) {
-  for (size_t i = 0; i < count; i++) memcpy(to + i * run, from + (int64_t)i * stride, run);
+#define INLINE static inline __attribute__((always_inline))
+
+INLINE void move(bool fill, char *packed, const char *in_array, size_t length) {
+  if (fill) memcpy((char *)in_array, packed, length);
+  else memcpy(packed, in_array, length);
 }
 
-void fortap_stream_copy(const fortap_stream *stream, size_t from, size_t length, char *to) {
+INLINE void move_runs(bool fill, char *to, const char *from, int64_t stride, size_t run, size_t count) {
+  for (size_t i = 0; i < count; i++) move(fill, to + i * run, from + (int64_t)i * stride, run);
+}
+
+INLINE void move_stream(bool fill, const fortap_stream *stream, size_t from, size_t length, char *to) {
   if (stream->rank == 0) {
-    memcpy(to, stream->address + from, length);
+    move(fill, to, stream->address + from, length);
     return;
   }
   const size_t run = stream->run;
@@ -43,17 +53,17 @@ void fortap_stream_copy(const fortap_stream *stream, size_t from, size_t length,
     const char *source = stream->address + offset;
     size_t count = 1, copied = run - skip < length ? run - skip : length;
     if (copied < run) {
-      memcpy(to, source + skip, copied);
+      move(fill, to, source + skip, copied);
       skip = 0;
     } else {
       count = (size_t)(stream->extent[0] - index[0]);
       if (count * run > length) count = length / run;
       copied = count * run;
       /* With a constant size the compiler turns memcpy into one move. */
-      if (run == 8) copy_runs(to, source, stream->stride[0], 8, count);
-      else if (run == 4) copy_runs(to, source, stream->stride[0], 4, count);
-      else if (run == 16) copy_runs(to, source, stream->stride[0], 16, count);
-      else copy_runs(to, source, stream->stride[0], run, count);
+      if (run == 8) move_runs(fill, to, source, stream->stride[0], 8, count);
+      else if (run == 4) move_runs(fill, to, source, stream->stride[0], 4, count);
+      else if (run == 16) move_runs(fill, to, source, stream->stride[0], 16, count);
+      else move_runs(fill, to, source, stream->stride[0], run, count);
     }
     to += copied;
     length -= copied;
@@ -65,6 +75,14 @@ void fortap_stream_copy(const fortap_stream *stream, size_t from, size_t length,
       index[d + 1]++;
     }
   }
+}
+
+void fortap_stream_copy(const fortap_stream *stream, size_t from, size_t length, char *to) {
+  move_stream(false, stream, from, length, to);
+}
+
+void fortap_stream_fill(const fortap_stream *stream, size_t from, size_t length, const char *bytes) {
+  move_stream(true, stream, from, length, (char *)bytes);
 }
 
 enum { PAGE = 4096 }; /* no system has smaller ones */

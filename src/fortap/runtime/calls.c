@@ -3,17 +3,19 @@
    not do that job: SAVE and -fno-automatic would share it between threads and recursions. */
 #include "fortap.h"
 
-#include <pthread.h>
 #include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
+enum { MOST_GRIDS = 100 }; /* by default; a `jg` with more values is some other index */
+
 typedef struct site {
   struct site *next;
-  char *routine;
+  char *routine, *symbol;
+  fortap_plan_t *plan;
   fortap_ranges calls;
-  bool conditional, first_only;
+  bool conditional, first_only, has_state, described;
   _Atomic int64_t captured;
   int64_t total;
 } site;
@@ -27,7 +29,7 @@ typedef struct { /* the calls of one routine for one grid */
 typedef struct tallies {
   struct tallies *next;
   fortap_table table; /* key -> the counter, and the calls that were not added to it */
-  bool in_use;
+  const void *thread;
 } tallies;
 
 /* The default model for position-independent code would cost a call on each access. */
@@ -41,11 +43,11 @@ static _Thread_local __attribute__((tls_model("initial-exec"))) struct {
 static site *first_site, **last_site = &first_site;
 static fortap_table sites, counters;
 static tallies *all_tallies;
-static pthread_key_t thread_end;
 static _Atomic int64_t pairs;
+static bool has_nothing_to_capture; /* such as a tool that the same build makes */
 
-/* A site's text is "fortap-site;KEY=VALUE;...|", with the values percent-encoded. */
-static char *site_value(const char *text, const char *key) {
+/* A site's text is ";KEY=VALUE;...|", with the values percent-encoded. */
+char *fortap_site_value(const char *text, const char *key) {
   while (*text != '|' && strncmp(text, key, strlen(key))) text++;
   if (*text != '|') text += strlen(key);
   size_t length = 0;
@@ -57,8 +59,8 @@ static char *site_value(const char *text, const char *key) {
 }
 
 static site *new_site(const char *text) {
-  enum { ROUTINE, CALLS, WHEN, STORE, RANKS, RANK_FROM, PLAN, KEYS };
-  static const char *keys[KEYS] = {";routine=", ";calls=", ";when=", ";store=", ";ranks=", ";rank_from=", ";plan="};
+  enum { ROUTINE, CALLS, WHEN, STORE, RANKS, RANK_FROM, PLAN, SYMBOL, STATE, KEYS };
+  static const char *keys[KEYS] = {";routine=", ";calls=", ";when=", ";store=", ";ranks=", ";rank_from=", ";plan=", ";symbol=", ";state="};
   static struct settings { /* kept for the life of the program */
     struct settings *next;
     char *value[KEYS];
@@ -68,12 +70,14 @@ static site *new_site(const char *text) {
   if (!settings || !new) return NULL;
   char **value = settings->value;
   for (int i = 0; i < KEYS; i++)
-    if (!(value[i] = site_value(text, keys[i]))) return NULL;
+    if (!(value[i] = fortap_site_value(text, keys[i]))) return NULL;
   settings->next = kept;
   kept = settings;
   const char *calls = getenv("FORTAP_CALLS");
   if (!calls || !*calls) calls = value[CALLS];
   new->routine = value[ROUTINE];
+  new->symbol = value[SYMBOL];
+  new->has_state = *value[STATE];
   new->conditional = *value[WHEN];
   new->first_only = !*calls;
   if (!fortap_ranges_parse(&new->calls, *calls ? calls : "all", 1)) return NULL;
@@ -83,35 +87,45 @@ static site *new_site(const char *text) {
   return new;
 }
 
-static void release_tallies(void *of_thread) {
-  fortap_lock();
-  ((tallies *)of_thread)->in_use = false;
-  fortap_unlock();
-  self.tallies = NULL;
-}
-
+/* A thread whose variables stand where another's did has taken its place. That needs no
+   pthread key, which would crash a statically linked gfortran program. */
 static tallies *claim_tallies(void) {
   tallies *claimed = all_tallies;
-  while (claimed && claimed->in_use) claimed = claimed->next;
-  if (!claimed) {
-    if (!(claimed = calloc(1, sizeof *claimed))) return NULL;
-    claimed->next = all_tallies;
+  while (claimed && claimed->thread != &self) claimed = claimed->next;
+  if (!claimed && (claimed = calloc(1, sizeof *claimed))) {
+    *claimed = (tallies){.next = all_tallies, .thread = &self};
     all_tallies = claimed;
   }
-  claimed->in_use = true;
-  pthread_setspecific(thread_end, claimed);
   return claimed;
 }
 
-static fortap_slot *new_tally(uint64_t id, uint64_t key, const char *text) {
+static site *site_of(const char *text) {
+  fortap_string whole = {text, 0};
+  while (text[whole.length] != '|') whole.length++;
+  fortap_slot *slot = fortap_table_insert(&sites, fortap_string_key(whole));
+  if (slot && !slot->pointer) slot->pointer = new_site(text);
+  return slot ? slot->pointer : NULL;
+}
+
+static void expect_site(fortap_plan_t *plan) {
+  if (plan->site) site_of(plan->site);
+}
+
+/* Known from the start, a routine that is never called still gets its run and its message. */
+void fortap_expect_sites(void) {
+  fortap_each_plan(expect_site);
+  has_nothing_to_capture = !first_site;
+}
+
+static fortap_slot *new_tally(uint64_t key, const char *text) {
   if (!self.tallies && !(self.tallies = claim_tallies())) return NULL;
-  fortap_slot *of_site = fortap_table_insert(&sites, fortap_key(id, 0));
-  if (!of_site || (!of_site->pointer && !(of_site->pointer = new_site(text)))) return NULL;
+  site *routine = site_of(text);
+  if (!routine) return NULL;
   fortap_slot *shared = fortap_table_insert(&counters, key);
   if (!shared) return NULL;
   if (!shared->pointer) {
     if (!(shared->pointer = calloc(1, sizeof(counter)))) return NULL;
-    ((counter *)shared->pointer)->site = of_site->pointer;
+    ((counter *)shared->pointer)->site = routine;
   }
   fortap_slot *tally = fortap_table_insert(&self.tallies->table, key);
   if (tally) tally->pointer = shared->pointer;
@@ -130,7 +144,14 @@ __attribute__((noinline)) static void push_frame(site *routine, int64_t call) {
     out_of_memory();
     return;
   }
-  *frame = (fortap_frame){.outer = self.frame, .depth = self.depth, .pair = ++pairs};
+  fortap_lock();
+  if (!routine->plan) routine->plan = fortap_load_plan(routine->symbol);
+  if (routine->has_state && !routine->plan->site)
+    fortap_store_fail("the routine's plan is not in the program; link it with `fortap config --libs`");
+  fortap_unlock();
+  *frame = (fortap_frame){.outer = self.frame, .depth = self.depth, .pair = ++pairs, .plan = routine->plan};
+  frame->routine = routine->routine;
+  frame->site_described = &routine->described;
   fortap_text_add(&frame->meta, "\"call\":");
   fortap_text_integer(&frame->meta, call);
   self.frame = frame;
@@ -139,21 +160,25 @@ __attribute__((noinline)) static void push_frame(site *routine, int64_t call) {
 
 static void consider(counter *calls, bool condition_met) {
   site *routine = calls->site;
+  if (fortap_replaying) {
+    if (fortap_replay_captures(routine->routine)) push_frame(routine, 1);
+    return;
+  }
   int64_t call = atomic_fetch_add_explicit(&calls->calls, 1, memory_order_relaxed) + 1;
   if (call >= routine->calls.last) calls->spent = true;
   if (routine->conditional && !condition_met) return;
   if (!fortap_ranges_hold(&routine->calls, call)) return;
   if (routine->first_only) {
     bool taken = atomic_exchange(&calls->spent, true);
-    if (routine->conditional ? taken : call > 1) return;
+    if ((routine->conditional ? taken : call > 1) || routine->captured >= MOST_GRIDS) return;
   }
   if (fortap_store_stopped()) calls->spent = true;
   else push_frame(routine, call);
 }
 
-__attribute__((noinline)) static void first_call(uint64_t id, uint64_t key, const char *text, bool met) {
+__attribute__((noinline)) static void first_call(uint64_t key, const char *text, bool met) {
   fortap_lock();
-  fortap_slot *tally = new_tally(id, key, text);
+  fortap_slot *tally = new_tally(key, text);
   fortap_unlock();
   if (tally) consider(tally->pointer, met);
   else out_of_memory();
@@ -171,7 +196,7 @@ void fortap_enter(int64_t id, const char *text) {
   self.condition_met = false;
   fortap_slot *tally = self.tallies ? fortap_table_find(&self.tallies->table, key) : NULL;
   if (!tally) {
-    first_call((uint64_t)id, key, text, condition_met);
+    first_call(key, text, condition_met);
   } else if (atomic_load_explicit(&((counter *)tally->pointer)->spent, memory_order_relaxed)) {
     uint64_t count = atomic_load_explicit(&tally->count, memory_order_relaxed);
     atomic_store_explicit(&tally->count, count + 1, memory_order_relaxed);
@@ -193,6 +218,7 @@ fortap_frame *fortap_current_frame(void) { return capturing() ? self.frame : NUL
 __attribute__((noinline)) static void pop_frame(void) {
   fortap_frame *frame = self.frame;
   self.frame = frame->outer;
+  fortap_unwatch(frame);
   free(frame->meta.bytes);
   free(frame->kept.slots);
   free(frame);
@@ -229,6 +255,9 @@ static void check_selection(const char *variable, int64_t lowest) {
   free(ranges.items);
 }
 
+/* The launcher defines it, to tell which generated procedures the program has. */
+__attribute__((weak)) void fortap_link_all(void);
+
 /* Several shared libraries may each hold a copy of the runtime. These two are exported, so
    that all copies reach the same one, and each does its work once. */
 void fortap_start(void) {
@@ -237,20 +266,22 @@ void fortap_start(void) {
   started = true;
   check_selection("FORTAP_CALLS", 1);
   check_selection("FORTAP_RANKS", 0);
-  pthread_key_create(&thread_end, release_tallies);
   fortap_store_start();
+  if (fortap_link_all) fortap_link_all();
 }
 
 void fortap_finish(void) {
   static bool finished;
   fortap_text summary = {0};
   fortap_lock();
-  if (!finished && fortap_store_finish(&summary)) {
+  if (!finished && fortap_store_finish(&summary) && !fortap_replaying) {
     add_up_calls();
     for (const site *routine = first_site; routine; routine = routine->next)
-      fprintf(stderr, "fortap: %s: captured %lld of %lld call%s\n", routine->routine,
-              (long long)routine->captured, (long long)routine->total, routine->total == 1 ? "" : "s");
-    if (!first_site) fputs("fortap: warning: no instrumented routine was called; nothing was captured.\n", stderr);
+      fprintf(stderr, "fortap: %s: captured %lld of %lld call%s%s\n", routine->routine,
+              (long long)routine->captured, (long long)routine->total, routine->total == 1 ? "" : "s",
+              routine->first_only && routine->captured >= MOST_GRIDS ? "; for more values of jg, give --calls" : "");
+    if (!counters.used && !has_nothing_to_capture)
+      fputs("fortap: warning: no instrumented routine was called in this process.\n", stderr);
     if (summary.length) fputs(summary.bytes, stderr);
   }
   finished = true;

@@ -2,6 +2,7 @@
 #include "fortap.h"
 
 #include <ISO_Fortran_binding.h>
+#include <string.h>
 
 static fortap_string string_of(const CFI_cdesc_t *text) {
   return (fortap_string){text->base_addr, text->elem_len};
@@ -11,6 +12,10 @@ static fortap_array *describe(fortap_array *array, const CFI_cdesc_t *from, cons
   array->address = from->base_addr;
   array->element_size = from->elem_len;
   array->rank = from->rank;
+  if (array->rank < 0 || array->rank > FORTAP_MAX_RANK) { /* a pointer that was never set */
+    array->rank = 0;
+    array->address = NULL;
+  }
   for (int d = 0; d < array->rank; d++) {
     array->extent[d] = from->dim[d].extent;
     array->stride[d] = from->dim[d].sm;
@@ -26,13 +31,50 @@ void fortap_meta_value(const CFI_cdesc_t *key, const CFI_cdesc_t *type, const CF
 
 void fortap_begin(const CFI_cdesc_t *name) { fortap_begin_savepoint(string_of(name)); }
 
+void fortap_keep(const CFI_cdesc_t *name, int64_t extent) { fortap_keep_extent(string_of(name), extent); }
+
 void fortap_field(const CFI_cdesc_t *name, const CFI_cdesc_t *data, const CFI_cdesc_t *traits,
                   const CFI_cdesc_t *kind, const int64_t *lower) {
-  fortap_array array;
-  int kind_number = (int)fortap_integer_at(describe(&array, kind, NULL));
-  fortap_add_field(string_of(name), string_of(traits), kind_number, describe(&array, data, lower));
+  fortap_member member;
+  fortap_member_init(&member, string_of(name), string_of(traits));
+  int kind_number = (int)fortap_integer_at(describe(&member.array, kind, NULL));
+  describe(&member.array, data, lower);
+  fortap_describe_field(&member, kind_number);
+  fortap_walk_member(&member);
 }
 
-void fortap_missing(const CFI_cdesc_t *name, const CFI_cdesc_t *reason) {
-  fortap_store_missing(string_of(name), string_of(reason));
+void fortap_variable(const CFI_cdesc_t *name, const CFI_cdesc_t *data, const CFI_cdesc_t *traits,
+                     const CFI_cdesc_t *kind, const int64_t *lower) {
+  fortap_field(name, data, traits, kind, lower);
 }
+
+void fortap_missing(const CFI_cdesc_t *name, const CFI_cdesc_t *reason, const CFI_cdesc_t *traits) {
+  fortap_member member;
+  fortap_member_init(&member, string_of(name), traits ? string_of(traits) : fortap_string_of(""));
+  member.reason = string_of(reason);
+  fortap_walk_member(&member);
+}
+
+void fortap_object(const CFI_cdesc_t *name, const CFI_cdesc_t *traits, const CFI_cdesc_t *type,
+                   const CFI_cdesc_t *lower, const int64_t *extent) {
+  int rank = lower ? (int)lower->dim[0].extent : 0;
+  fortap_walk_object(string_of(name), string_of(traits), string_of(type), lower ? lower->base_addr : NULL, extent, rank);
+}
+
+bool fortap_next(const CFI_cdesc_t *name, const CFI_cdesc_t *traits) {
+  return fortap_walk_next(string_of(name), string_of(traits));
+}
+
+void fortap_parent(const CFI_cdesc_t *type) { fortap_walk_parent(string_of(type)); }
+
+void fortap_plan(const CFI_cdesc_t *command) { fortap_plan_command(string_of(command)); }
+
+void fortap_type_address(const CFI_cdesc_t *name, fortap_procedure visit) { fortap_add_type(string_of(name), visit); }
+
+void fortap_link_address(const CFI_cdesc_t *name, fortap_procedure procedure) {
+  fortap_link_symbol(strndup(name->base_addr, name->elem_len), procedure);
+}
+
+bool fortap_absent(const CFI_cdesc_t *name) { return fortap_replay_absent(string_of(name)); }
+
+bool fortap_replays(const CFI_cdesc_t *routine) { return fortap_replay_is(string_of(routine)); }

@@ -25,6 +25,11 @@ void fortap_text_add(fortap_text *text, const char *string);
 void fortap_text_integer(fortap_text *text, int64_t value);
 void fortap_text_hex(fortap_text *text, const void *bytes, size_t length);
 void fortap_text_json(fortap_text *text, fortap_string string);
+void fortap_text_cut(fortap_text *text, size_t length);
+fortap_string fortap_string_of(const char *string);
+bool fortap_string_is(fortap_string string, const char *other);
+bool fortap_has_word(fortap_string words, const char *word);
+uint64_t fortap_string_key(fortap_string string);
 
 /* table.c: a hash table from 64-bit keys to two words. Not locked. */
 typedef struct {
@@ -96,6 +101,7 @@ typedef struct {
 
 void fortap_stream_of(fortap_stream *stream, const fortap_array *array);
 void fortap_stream_copy(const fortap_stream *stream, size_t from, size_t length, char *to);
+void fortap_stream_fill(const fortap_stream *stream, size_t from, size_t length, const char *bytes);
 bool fortap_array_readable(const fortap_array *array);
 
 /* job.c: which rank this process is, and which run it belongs to */
@@ -120,11 +126,82 @@ int fortap_data_flush(void);
 uint64_t fortap_data_size(void);
 void fortap_data_cut(uint64_t size);
 
+/* plan.c: generated procedures, derived types, and what each routine's plan selects */
+typedef void (*fortap_procedure)(void);
+
+typedef struct {
+  char *name;
+  fortap_procedure visit;
+  int number; /* from 1 */
+} fortap_type;
+
+typedef struct fortap_selection fortap_selection;
+
+typedef struct {
+  const fortap_selection *inside; /* NULL: excluded by the user */
+  const char *name;               /* for a variable: its name in the store */
+} fortap_choice;
+
+typedef struct fortap_scope {
+  struct fortap_scope *next;
+  fortap_procedure visit; /* of a module or of COMMON blocks */
+  int64_t saved_by;       /* or the id of the routine whose saved locals these are */
+  const fortap_selection *selection;
+  int64_t restored_in;
+} fortap_scope;
+
+typedef struct {
+  char *site; /* the routine's settings, then after their `|` what a replay needs to know */
+  const fortap_selection *in_sight; /* the variables that the routine itself passes */
+  fortap_scope *scopes;
+  bool watches; /* some scopes are saved locals */
+  fortap_table nodes;
+} fortap_plan_t;
+
+extern const fortap_selection fortap_everything;
+void fortap_link_symbol(const char *name, fortap_procedure procedure);
+fortap_procedure fortap_find_symbol(const char *name);
+void fortap_each_plan(void (*use)(fortap_plan_t *));
+fortap_plan_t *fortap_load_plan(const char *symbol);
+void fortap_plan_command(fortap_string command);
+void fortap_add_type(fortap_string name, fortap_procedure visit);
+const fortap_type *fortap_type_named(fortap_string name);
+const fortap_type *fortap_type_number(int64_t number);
+bool fortap_choose(const fortap_selection *selection, fortap_string name, fortap_choice *choice);
+
+/* Hidden: the bytes that intent(out) data had on entry. Constant: intent(in) data on exit, which
+   is walked only for what its pointers lead to. Components inherit it. */
+typedef enum { FORTAP_SHOWN, FORTAP_HIDDEN, FORTAP_CONSTANT } fortap_view;
+
+/* A variable or component, as generated code describes it. */
+typedef struct {
+  fortap_string name, traits;
+  fortap_string reason;      /* why there is no data; then the rest is unset */
+  const char *type;          /* of intrinsic data */
+  const fortap_type *object; /* of data of derived type */
+  const char *same, *alias;  /* the name of an earlier visit to the object; a short name for it */
+  fortap_view view;
+  fortap_array array;
+} fortap_member;
+
+/* Leaves the array alone: it is large, and the caller fills what it uses. */
+static inline void fortap_member_init(fortap_member *member, fortap_string name, fortap_string traits) {
+  member->name = name;
+  member->traits = traits;
+  member->reason = (fortap_string){"", 0};
+  member->type = member->same = member->alias = NULL;
+  member->object = NULL;
+  member->view = FORTAP_SHOWN;
+  member->array.rank = 0;
+}
+
 /* store.c: the index, and the life of the capture. Callers hold fortap_lock. */
 typedef struct {
   char *store, *ranks, *plan;
   bool rank_from_program;
 } fortap_store_settings;
+
+typedef struct fortap_frame fortap_frame;
 
 void fortap_lock(void);
 void fortap_unlock(void);
@@ -133,26 +210,121 @@ void fortap_store_configure(const fortap_store_settings *settings);
 void fortap_store_set_rank(int64_t rank);
 bool fortap_store_stopped(void);
 void fortap_store_fail(const char *cause);
-void fortap_store_begin(fortap_string name, int64_t pair, const fortap_text *meta);
-void fortap_store_field(fortap_string name, const char *type, const fortap_array *array, bool hidden);
-void fortap_store_missing(fortap_string name, fortap_string reason);
+void fortap_store_site(const char *site);
+void fortap_store_begin(fortap_string name, const fortap_frame *frame);
+void fortap_store_begin_more(int64_t pair);
+void fortap_store_member(const fortap_member *member);
 void fortap_store_commit(void);
 bool fortap_store_finish(fortap_text *summary); /* true if this process speaks for the job */
 
 /* calls.c: counting and choosing calls */
-typedef struct fortap_frame {
+struct fortap_frame {
   struct fortap_frame *outer;
+  const char *routine;
   int64_t depth, pair;
+  fortap_plan_t *plan;
+  bool *site_described, started;
   fortap_text meta;
   fortap_table kept;
-} fortap_frame;
+  struct fortap_frame *next_watching;
+  fortap_table saved; /* id of a routine that has run -> its saved locals, as it last left them */
+};
 
 fortap_frame *fortap_current_frame(void);
+void fortap_expect_sites(void);
+char *fortap_site_value(const char *text, const char *key);
 
 /* savepoints.c: what descriptor.c calls once it has decoded its arguments */
 void fortap_add_meta(fortap_string key, fortap_string type, const fortap_array *value);
+void fortap_keep_extent(fortap_string name, int64_t value);
+int64_t fortap_kept_extent(fortap_string name);
 void fortap_begin_savepoint(fortap_string name);
-void fortap_add_field(fortap_string name, fortap_string traits, int kind, const fortap_array *array);
+void fortap_describe_field(fortap_member *member, int kind);
 int64_t fortap_integer_at(const fortap_array *scalar);
+
+/* walk.c: visits members, and the members of those of derived type */
+typedef enum { FORTAP_IDLE, FORTAP_RECORD, FORTAP_RESTORE, FORTAP_HOLD } fortap_mode;
+typedef struct fortap_held fortap_held;
+
+/* Defined in Fortran: what generated code reads to allocate or associate a variable. */
+extern bool fortap_freeing, fortap_making, fortap_pointing, fortap_registering;
+extern int64_t fortap_index[FORTAP_MAX_RANK];
+extern int64_t fortap_lower[FORTAP_MAX_RANK], fortap_upper[FORTAP_MAX_RANK], fortap_length;
+extern int64_t fortap_box[FORTAP_MAX_RANK], fortap_first[FORTAP_MAX_RANK];
+extern int64_t fortap_last[FORTAP_MAX_RANK], fortap_step[FORTAP_MAX_RANK];
+extern const void *fortap_address;
+
+void fortap_walk_begin(fortap_mode mode, const fortap_selection *selection);
+void fortap_walk_scope(const fortap_scope *scope);
+void fortap_walk_member(fortap_member *member);
+bool fortap_walk_next(fortap_string name, fortap_string traits);
+void fortap_walk_object(fortap_string name, fortap_string traits, fortap_string type,
+                        const int64_t *lower, const int64_t *extent, int rank);
+void fortap_walk_parent(fortap_string type);
+void fortap_walk_held(const fortap_held *held);
+fortap_held *fortap_walk_end(void);
+void fortap_free_held(fortap_held *held);
+void fortap_keep_mold(void);
+void fortap_box_intrinsic(int64_t number, int64_t size);
+void fortap_box_object(const fortap_type *type, const void *address);
+extern const char *const fortap_intrinsic_types[]; /* that class(*) data can have, from 1 */
+
+/* guard.c: runs generated code that may follow a wild pointer. False if it faulted. */
+bool fortap_guarded(fortap_procedure work);
+void fortap_guard_end(void);
+
+/* saved.c: the saved locals of the routines that run during a captured call */
+void fortap_watch(fortap_frame *frame);
+void fortap_record_saved(fortap_frame *frame);
+void fortap_unwatch(fortap_frame *frame);
+
+/* script.c: what Python has worked out for replaying one call */
+typedef struct {
+  char *name, *action, *type, *children;
+  int64_t size, rank, offset, crc, stable, anchor, delta;
+  int64_t *lower, *extent, *box, *first, *last, *step;
+  const char *address; /* where it is now */
+  char *spare;
+  int64_t placed_in, size_now;
+  bool is_anchor;
+} fortap_entry;
+
+typedef struct {
+  fortap_entry *entries;
+  size_t count;
+  fortap_table by_name;
+  int data;
+} fortap_script;
+
+bool fortap_script_read(fortap_script *script, char **text, int data);
+fortap_entry *fortap_script_find(const fortap_script *script, fortap_string name);
+bool fortap_entry_fits(const fortap_entry *entry, const fortap_member *member);
+bool fortap_entry_read(const fortap_script *script, const fortap_entry *entry, size_t from,
+                       size_t length, char *to, uint32_t *crc);
+char *fortap_next_word(char **text);
+
+/* restore.c */
+extern int64_t fortap_restoration; /* counts the times that the inputs were restored */
+void fortap_restore_begin(fortap_script *inputs, uint64_t noise_seed);
+bool fortap_restore_again(void);
+bool fortap_restore_attempt(fortap_string name, fortap_string traits, int attempt);
+const char *fortap_restore_member(const fortap_member *member, bool dynamic);
+
+/* verify.c: compares outputs where there is no Python to do it */
+void fortap_verify_begin(fortap_script *outputs);
+bool fortap_verifying(void);
+void fortap_verify_member(const fortap_member *member);
+bool fortap_verify_end(void);
+
+/* replay.c */
+extern bool fortap_replaying;
+bool fortap_replay_captures(const char *routine);
+fortap_plan_t *fortap_replay_plan(void);
+void fortap_replay_problem(const char *kind, fortap_string name);
+void fortap_replay_check(void);
+bool fortap_replay_absent(fortap_string name);
+int fortap_replay_fill(void);
+bool fortap_replay_is(fortap_string routine);
+int fortap_mpi_size(void);
 
 #endif

@@ -88,9 +88,8 @@ static long long last_run(const char *store) {
 
 /* The job's identity is in the name of an empty file. Hashed, because parts are secrets. */
 static void job_file(char *name, const char *run, const fortap_job *job) {
-  uint64_t hash = fortap_key(1, (uint64_t)job->size);
-  for (size_t i = 0; i < job->identity.length; i++)
-    hash = fortap_key(hash, (unsigned char)job->identity.bytes[i]);
+  fortap_string identity = {job->identity.bytes, job->identity.length};
+  uint64_t hash = fortap_key(fortap_string_key(identity), (uint64_t)job->size);
   snprintf(name, 2 * NAME, "%s/job-%016llx", run, (unsigned long long)hash);
 }
 

@@ -3,9 +3,7 @@
 
 #include <string.h>
 
-static bool has_word(fortap_string words, const char *word) {
-  return memmem(words.bytes, words.length, word, strlen(word)) != NULL;
-}
+static bool writing; /* a replay writes only the end, and only for Python to compare */
 
 int64_t fortap_integer_at(const fortap_array *scalar) {
   switch (scalar->element_size) {
@@ -23,11 +21,11 @@ void fortap_add_meta(fortap_string key, fortap_string type, const fortap_array *
   fortap_text_add(meta, ",");
   fortap_text_json(meta, key);
   fortap_text_add(meta, ":");
-  if (has_word(type, "integer")) {
+  if (fortap_has_word(type, "integer")) {
     fortap_text_integer(meta, fortap_integer_at(value));
-  } else if (has_word(type, "logical")) {
+  } else if (fortap_has_word(type, "logical")) {
     fortap_text_add(meta, fortap_integer_at(value) ? "true" : "false");
-  } else if (has_word(type, "real")) {
+  } else if (fortap_has_word(type, "real")) {
     /* As bytes: printing would round, and a signalling NaN would trap. */
     fortap_text_add(meta, "{\"real\":\"");
     fortap_text_hex(meta, value->address, value->element_size);
@@ -39,17 +37,16 @@ void fortap_add_meta(fortap_string key, fortap_string type, const fortap_array *
   }
 }
 
-void fortap_keep(int64_t slot, int64_t value) {
+void fortap_keep_extent(fortap_string name, int64_t value) {
   fortap_frame *frame = fortap_current_frame();
   if (!frame) return;
-  fortap_slot *kept = fortap_table_insert(&frame->kept, (uint64_t)slot);
+  fortap_slot *kept = fortap_table_insert(&frame->kept, fortap_string_key(name));
   if (kept) kept->number = (uint64_t)value;
   else frame->meta.failed = true;
 }
 
-int64_t fortap_kept(int64_t slot) {
-  const fortap_frame *frame = fortap_current_frame();
-  const fortap_slot *kept = frame ? fortap_table_find(&frame->kept, (uint64_t)slot) : NULL;
+int64_t fortap_kept_extent(fortap_string name) {
+  const fortap_slot *kept = fortap_table_find(&fortap_current_frame()->kept, fortap_string_key(name));
   return kept ? (int64_t)kept->number : 0;
 }
 
@@ -61,43 +58,61 @@ void fortap_rank(int64_t rank) {
 
 /* The lock is held until fortap_commit. No code of the user's runs in between. */
 void fortap_begin_savepoint(fortap_string name) {
-  const fortap_frame *frame = fortap_current_frame();
+  fortap_frame *frame = fortap_current_frame();
   fortap_lock();
-  fortap_store_begin(name, frame->pair, &frame->meta);
+  writing = !fortap_replaying || (frame->started && !fortap_verifying());
+  if (writing && !*frame->site_described && frame->plan->site) fortap_store_site(frame->plan->site);
+  *frame->site_described = true;
+  if (writing) fortap_store_begin(name, frame);
+  bool wanted = writing ? !fortap_store_stopped() : frame->started;
+  fortap_walk_begin(wanted ? FORTAP_RECORD : FORTAP_IDLE, frame->plan->in_sight);
 }
 
 void fortap_commit(void) {
-  fortap_store_commit();
+  fortap_frame *frame = fortap_current_frame();
+  for (const fortap_scope *scope = frame->plan->scopes; scope; scope = scope->next)
+    if (scope->visit) fortap_walk_scope(scope);
+  if (frame->started) fortap_record_saved(frame);
+  fortap_walk_end();
+  if (writing) fortap_store_commit();
+  if (!frame->started) fortap_watch(frame);
+  frame->started = true;
   fortap_unlock();
 }
 
 /* The size alone does not tell these apart from IEEE reals and from one-byte characters. */
 static const char *type_name(fortap_string traits, int kind, size_t size) {
-  if (has_word(traits, "integer")) return "integer";
-  if (has_word(traits, "logical")) return "logical";
-  if (has_word(traits, "character")) return kind == 4 ? "ucs4" : kind == 2 ? "ucs2" : "character";
-  if (has_word(traits, "real"))
+  if (fortap_has_word(traits, "integer")) return "integer";
+  if (fortap_has_word(traits, "logical")) return "logical";
+  if (fortap_has_word(traits, "character")) return kind == 4 ? "ucs4" : kind == 2 ? "ucs2" : "character";
+  if (fortap_has_word(traits, "real"))
     return kind == 10 ? "real_x87" : kind == 3 && size == 2 ? "real_bfloat" : "real";
   return kind == 10 ? "complex_x87" : kind == 3 && size == 4 ? "complex_bfloat" : "complex";
 }
 
-static void add_missing(fortap_string name, const char *reason) {
-  fortap_store_missing(name, (fortap_string){reason, strlen(reason)});
+/* flang takes the size from the descriptor, which is garbage in a pointer that was never set. */
+static bool is_possible(const char *type, size_t size) {
+  if (type[0] == 'u') return size % (size_t)(type[3] - '0') == 0;
+  if (strcmp(type, "character") == 0) return true;
+  size_t part = type[0] == 'c' ? size / 2 : size;
+  if (type[0] == 'c' && size % 2) return false;
+  if (strstr(type, "x87")) return part == 12 || part == 16;
+  return part == 2 || part == 4 || part == 8 || part == 16 || (part == 1 && (type[0] == 'i' || type[0] == 'l'));
 }
 
-void fortap_add_field(fortap_string name, fortap_string traits, int kind, const fortap_array *array) {
-  if (fortap_store_stopped()) return;
-  bool hidden = has_word(traits, "hidden");
-  const char *problem = NULL;
-  fortap_array sized = *array;
-  for (int d = 0; d < sized.rank; d++)
-    if (sized.extent[d] < 0) {
-      /* -1 marks an assumed size; gfortran also gives negative extents to empty arrays. */
-      if (sized.extent[d] == -1 && d == sized.rank - 1 && has_word(traits, "any-rank"))
-        problem = "assumed size: the extent of the last dimension is unknown";
-      sized.extent[d] = 0;
-    }
-  if (!problem && !fortap_array_readable(&sized)) problem = "unreadable";
-  if (!problem) fortap_store_field(name, type_name(traits, kind, sized.element_size), &sized, hidden);
-  else if (!hidden) add_missing(name, problem);
+void fortap_describe_field(fortap_member *member, int kind) {
+  fortap_array *array = &member->array;
+  int last = array->rank - 1;
+  member->type = type_name(member->traits, kind, array->element_size);
+  if (!is_possible(member->type, array->element_size)) {
+    member->reason = fortap_string_of("unreadable");
+  } else if (fortap_has_word(member->traits, "extended")) { /* one slice of an assumed-size array */
+    array->extent[last] = fortap_kept_extent(member->name);
+    array->stride[last] = (int64_t)array->element_size;
+    for (int d = 0; d < last; d++) array->stride[last] *= array->extent[d];
+  } else if (last >= 0 && array->extent[last] == -1 && fortap_has_word(member->traits, "any-rank")) {
+    member->reason = fortap_string_of("assumed size: the extent of the last dimension is unknown");
+  }
+  for (int d = 0; d <= last; d++) /* gfortran gives negative extents to empty arrays */
+    if (array->extent[d] < 0) array->extent[d] = 0;
 }

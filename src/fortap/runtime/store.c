@@ -24,7 +24,8 @@ static uint64_t index_size, committed_data;
 static uint32_t index_crc;
 static int64_t savepoints, fields_in_line;
 static atomic_bool stopped;
-static bool forked;
+static bool forked, is_savepoint;
+static size_t whole_length; /* of the line: a fault may cut the next entry short */
 
 void fortap_lock(void) {
   if (lock_depth++) return;
@@ -102,7 +103,7 @@ static void open_store(void) {
   check(index_file < 0 ? -index_file : stem.failed ? ENOMEM : fortap_data_open(stem.bytes));
   if (stopped) return;
   *strrchr(stem.bytes, '/') = '\0';
-  start_line("{\"format\":\"fortap\",\"version\":1,\"byte_order\":");
+  start_line("{\"format\":\"fortap\",\"version\":2,\"byte_order\":");
   fortap_text_add(&line, *(const char *)&(int){1} ? "\"little\"" : "\"big\"");
   add_number(",\"rank\":", job.rank < 0 ? 0 : job.rank);
   fortap_text_add(&line, "}");
@@ -143,24 +144,53 @@ void fortap_store_set_rank(int64_t rank) {
   if (rank < 0) fortap_store_fail("the rank expression gave a negative number");
 }
 
-void fortap_store_begin(fortap_string name, int64_t pair, const fortap_text *meta) {
+static void add_string(const char *before, fortap_string string) {
+  fortap_text_add(&line, before);
+  fortap_text_json(&line, string);
+}
+
+/* What `fortap replay` needs to build the routine again. The launcher defines the flags. */
+__attribute__((weak)) extern const char fortap_link_flags[];
+
+void fortap_store_site(const char *site) {
+  if (forked) return;
+  open_store();
+  if (stopped) return;
+  start_line("");
+  add_string("{\"routine\":", fortap_string_of(site));
+  add_string(",\"libs\":", fortap_string_of(fortap_link_flags ? fortap_link_flags : ""));
+  add_number(",\"mpi_size\":", fortap_mpi_size());
+  fortap_text_add(&line, "}");
+  check(write_line());
+}
+
+static void start_fields(void) {
+  fortap_text_add(&line, ",\"fields\":[");
+  fields_in_line = 0;
+  whole_length = line.length;
+}
+
+void fortap_store_begin(fortap_string name, const fortap_frame *frame) {
+  const fortap_text *meta = &frame->meta;
   if (forked && !atomic_exchange(&stopped, true))
     fputs("fortap: warning: calls in a forked child process are not captured.\n", stderr);
   open_store();
   if (meta->failed) check(ENOMEM);
-  if (stopped) return;
-  start_line("{\"savepoint\":");
-  fortap_text_json(&line, name);
+  start_line("");
+  add_string("{\"savepoint\":", name);
   fortap_text_add(&line, ",\"meta\":{");
   fortap_text_bytes(&line, meta->bytes, meta->length);
-  add_number("},\"pair\":", pair);
-  fortap_text_add(&line, ",\"fields\":[");
-  fields_in_line = 0;
+  add_number("},\"pair\":", frame->pair);
+  if (!frame->started) add_string(",\"of\":", fortap_string_of(frame->routine));
+  start_fields();
+  is_savepoint = true;
 }
 
-static void start_field(fortap_string name) {
-  fortap_text_add(&line, fields_in_line++ ? ",{\"name\":" : "{\"name\":");
-  fortap_text_json(&line, name);
+void fortap_store_begin_more(int64_t pair) {
+  start_line("");
+  add_number("{\"more\":", pair);
+  start_fields();
+  is_savepoint = false;
 }
 
 static void add_list(const char *before, const int64_t *numbers, int count) {
@@ -169,29 +199,40 @@ static void add_list(const char *before, const int64_t *numbers, int count) {
   fortap_text_add(&line, "]");
 }
 
-void fortap_store_field(fortap_string name, const char *type, const fortap_array *array, bool hidden) {
+static void add_memory(const fortap_member *member) {
+  static const char *roles[] = {"allocatable", "pointer", "argument"};
+  const fortap_array *array = &member->array;
   fortap_stream stream;
-  fortap_extent extent;
-  if (stopped) return;
   fortap_stream_of(&stream, array);
-  check(fortap_data_add(&stream, &extent));
-  start_field(name);
-  fortap_text_add(&line, ",\"type\":\"");
-  fortap_text_add(&line, type);
-  add_number("\",\"size\":", (int64_t)array->element_size);
+  if (member->object) add_string(",\"object\":", fortap_string_of(member->object->name));
+  else add_string(",\"type\":", fortap_string_of(member->type));
+  add_number(",\"size\":", (int64_t)array->element_size);
   add_list(",\"shape\":[", array->extent, array->rank);
   add_list(",\"lower\":[", array->lower, array->rank);
-  add_number(",\"at\":", (int64_t)extent.offset);
-  add_number(",\"crc\":", extent.crc);
-  fortap_text_add(&line, hidden ? ",\"hidden\":true}" : "}");
+  if (!member->object) {
+    fortap_extent extent;
+    check(fortap_data_add(&stream, &extent));
+    add_number(",\"at\":", (int64_t)extent.offset);
+    add_number(",\"crc\":", extent.crc);
+  }
+  add_number(",\"address\":", (int64_t)(uintptr_t)array->address);
+  if (stream.rank) add_list(",\"strides\":[", array->stride, array->rank);
+  for (int i = 0; i < 3; i++)
+    if (fortap_has_word(member->traits, roles[i])) add_string(",\"role\":", fortap_string_of(roles[i]));
+  if (fortap_has_word(member->traits, "apart")) fortap_text_add(&line, ",\"apart\":true");
+  if (member->same) add_string(",\"same\":", fortap_string_of(member->same));
+  if (member->alias) add_string(",\"as\":", fortap_string_of(member->alias));
 }
 
-void fortap_store_missing(fortap_string name, fortap_string reason) {
+void fortap_store_member(const fortap_member *member) {
   if (stopped) return;
-  start_field(name);
-  fortap_text_add(&line, ",\"missing\":");
-  fortap_text_json(&line, reason);
-  fortap_text_add(&line, "}");
+  fortap_text_cut(&line, whole_length);
+  add_string(fields_in_line ? ",{\"name\":" : "{\"name\":", member->name);
+  if (member->reason.length) add_string(",\"missing\":", member->reason);
+  else add_memory(member);
+  fortap_text_add(&line, member->view == FORTAP_HIDDEN ? ",\"hidden\":true}" : "}");
+  fields_in_line++;
+  whole_length = line.length;
 }
 
 /* Data first, then the line that names it: the index never points at what is not there. */
@@ -201,7 +242,7 @@ void fortap_store_commit(void) {
   if (!stopped) check(write_line());
   if (stopped) return;
   committed_data = fortap_data_size();
-  savepoints++;
+  savepoints += is_savepoint;
 }
 
 static void write_last_line(void) {
@@ -218,7 +259,7 @@ static void write_last_line(void) {
 
 bool fortap_store_finish(fortap_text *summary) {
   if (forked) return false;
-  if (!settings.store) return job.rank <= 0;
+  if (!settings.store) return job.rank < 0;
   if (job.rank < 0) open_store(); /* an empty run, so that an older one is not taken for this */
   fortap_data_cut(committed_data); /* gives back what was reserved */
   if (index_size) write_last_line();

@@ -54,3 +54,30 @@ void fortap_text_json(fortap_text *text, fortap_string string) {
   fortap_text_bytes(text, string.bytes + plain, string.length - plain);
   fortap_text_add(text, "\"");
 }
+
+void fortap_text_cut(fortap_text *text, size_t length) {
+  if (length < text->length) text->bytes[text->length = length] = '\0';
+}
+
+fortap_string fortap_string_of(const char *string) { return (fortap_string){string, strlen(string)}; }
+
+bool fortap_string_is(fortap_string string, const char *other) {
+  return strlen(other) == string.length && memcmp(string.bytes, other, string.length) == 0;
+}
+
+bool fortap_has_word(fortap_string words, const char *word) {
+  size_t length = strlen(word);
+  for (size_t at = 0; at + length <= words.length; at++)
+    if (words.bytes[at] == *word && memcmp(words.bytes + at, word, length) == 0) return true;
+  return false;
+}
+
+uint64_t fortap_string_key(fortap_string string) {
+  uint64_t key = fortap_key(1, string.length);
+  for (size_t at = 0; at < string.length; at += 8) {
+    uint64_t word = 0;
+    memcpy(&word, string.bytes + at, string.length - at < 8 ? string.length - at : 8);
+    key = fortap_key(key, word);
+  }
+  return key;
+}

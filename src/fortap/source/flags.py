@@ -26,6 +26,7 @@ _SWITCHES: dict[str, tuple[str, bool]] = {
         ("openmp", True, "-fopenmp -qopenmp -fiopenmp -openmp -mp -homp -qsmp"),
         ("openmp", False, "-fno-openmp -qno-openmp -hnoomp"),
         ("openacc", True, "-fopenacc -acc -hacc"),
+        ("saves_locals", True, "-fno-automatic -save -Msave"),
         ("debug_lines", True, "-fd-lines-as-code -d-lines -Mdlines"),
     ]
     for flag in flags.split()
@@ -62,6 +63,7 @@ class Flags(NamedTuple):
     include_dirs: tuple[str, ...] = ()
     others: tuple[str, ...] = ()  # words that can predefine a macro or force an include
     fixed: bool | None = None  # None: by suffix
+    fixed_for: str = ""  # the one suffix that `fixed` is known to hold for
     preprocess: bool | None = None  # None: by suffix
     detect_directives: bool = False  # also preprocess a file that evidently needs it
     fixed_width: int = 72
@@ -69,9 +71,10 @@ class Flags(NamedTuple):
     openmp: bool = False
     openacc: bool = False
     debug_lines: bool = False
+    saves_locals: bool = False
 
     def is_fixed(self, path: str) -> bool:
-        if self.fixed is None:
+        if self.fixed is None or not path.endswith(self.fixed_for):
             return os.path.splitext(path)[1].lower() in FIXED_SUFFIXES
         return self.fixed
 

@@ -27,6 +27,7 @@ class Inclusion:
     path: str
     parent: "Inclusion | None" = None
     line_in_parent: int = 0
+    by_statement: bool = False  # by INCLUDE, whose text the preprocessor never sees
 
     def chain(self) -> list["Inclusion"]:
         """Itself, then the files that include it."""
@@ -142,7 +143,7 @@ class _Reader:
                             inclusion.location(first + at),
                         )
                     self._extend(inclusion, first + done, lines[done:at])
-                    included = Inclusion(found, inclusion, first + at)
+                    included = Inclusion(found, inclusion, first + at, by_statement=True)
                     self.add(included, 1, included.lines, depth + 1)
                     done = at + 1
         self._extend(inclusion, first + done, lines[done:])

@@ -69,6 +69,10 @@ class Unit:
     contains: Statement | None = None
 
     @property
+    def is_module(self) -> bool:
+        return self.kind in ("module", "submodule")
+
+    @property
     def key(self) -> str:
         """The name by which a USE or a submodule refers to it."""
         return f"{self.ancestor.partition(':')[0]}:{self.name}" if self.ancestor else self.name
@@ -87,6 +91,11 @@ class Unit:
         if host is None:
             return name
         return f"{host.qualified(host.ancestor.partition(':')[0] or host.name)}::{name}"
+
+
+def extended_name(definition: Unit) -> str:
+    found = re.search(rf",extends\(({NAME})\)", squeeze(definition.first.code))
+    return found[1] if found else ""
 
 
 class Outline(NamedTuple):

@@ -20,10 +20,18 @@ _known_macros: dict[tuple[Compiler, Flags], dict[str, str | None]] = {}
 
 
 def needs_preprocessing(path: str, text: str, flags: Flags) -> bool:
-    uses_macros = _DIRECTIVE.search("\n" + text) or any(n in text for n in flags.macro_names())
+    has_directives = bool(_DIRECTIVE.search("\n" + text))
+    uses_macros = has_directives or any(name in text for name in flags.macro_names())
     if flags.preprocesses(path):
-        return bool(uses_macros) or "-include" in flags.others or bool(re.search(r"/\*|\\$", text))
-    return flags.detect_directives and flags.preprocess is None and bool(uses_macros)
+        return uses_macros or "-include" in flags.others or bool(re.search(r"/\*|\\$", text))
+    return flags.detect_directives and flags.preprocess is None and has_directives
+
+
+def macro_definitions(path: str, flags: Flags) -> list[tuple[str, str]]:
+    """Each name and body that the flags, the file or its includes may define."""
+    texts = (text for _, text in reachable_texts(path, flags.include_dirs) if text)
+    given = [(re.split("[=(]", word[2:])[0], word.partition("=")[2]) for word in flags.macros]
+    return given + [pair for text in texts for pair in DEFINITION.findall(text)]
 
 
 def macro_values(names: Iterable[str], compiler: Compiler, flags: Flags) -> dict[str, str | None]:

@@ -4,10 +4,14 @@ import re
 from collections.abc import Sequence
 
 from fortap.source.flags import Flags
-from fortap.source.text import reachable_texts
+from fortap.source.text import reachable_texts, read_text
 
 _KEYWORD = re.compile(r"(?:subroutine|function|procedure|entry)(?=([\w$]{1,63}))")
 _SEPARATORS = str.maketrans("", "", " \t\r&")
+
+
+def may_be_main(path: str) -> bool:
+    return bool(re.search(r"\n[ \t]*program[ \t]+[a-z]", "\n" + read_text(path).lower()))
 
 
 def may_define(path: str, names: Sequence[str], flags: Flags) -> bool:

@@ -50,6 +50,11 @@ def is_assignment(flat: str) -> bool:
     return bool(_ASSIGNMENT.match(flat))
 
 
+def groups(code: str) -> list[str]:
+    """What stands in each outermost pair of brackets."""
+    return [code[m.start(1) : m.end(1)] for m in re.finditer(r"[(\[](_*)[)\]]", flatten(code))]
+
+
 def respace(squeezed: str) -> str:
     """Blanks mean nothing in fixed form. This puts back those that free form needs."""
     flat = flatten(squeezed)

@@ -37,6 +37,10 @@ def from_source(text: str) -> str:
     return os.fsdecode(text.encode("latin-1"))
 
 
+def included_names(text: str) -> list[str]:
+    return [text[match.start(1) : match.end(1)] for match in _INCLUDE.finditer(text.lower())]
+
+
 def include_candidates(name: str, directories: Sequence[str]) -> list[str]:
     return [os.path.join(directory, from_source(name)) for directory in directories]
 
@@ -54,8 +58,8 @@ def reachable_texts(path: str, include_dirs: Sequence[str]) -> Iterator[tuple[st
         if text is None:
             continue
         directories = [os.path.dirname(current), os.path.dirname(path), *include_dirs]
-        for match in _INCLUDE.finditer(text.lower()):
-            for candidate in include_candidates(text[match.start(1) : match.end(1)], directories):
+        for name in included_names(text):
+            for candidate in include_candidates(name, directories):
                 if (normal := os.path.normpath(candidate)) not in seen:
                     seen.add(normal)
                     pending.append(candidate)

@@ -67,7 +67,7 @@ class Store:
         self.savepoints = Savepoints(indexes)
         #: Why the capture is incomplete; empty if it is whole.
         self.problems = [f"{i.path}: {problem}" for i in indexes for problem in i.problems]
-        self._indexes = indexes
+        self.indexes = indexes
         self._scans = 0
         self._tables: dict[tuple[str, ...], dict[tuple[object, ...], list[int]]] = {}
 
@@ -100,7 +100,7 @@ class Store:
             for key, value in meta.items()
             if isinstance(value, int) and key != "rank"
         ]
-        for index in self._indexes:
+        for index in self.indexes:
             lines = [line for line in index.lines if line.startswith(start)]
             for number in numbers:
                 lines = list(filter(number.search, lines))

@@ -23,6 +23,7 @@ class Tolerance(NamedTuple):
 class Comparison:
     differing: int = 0
     unset: int = 0  # differ, but have the bytes that they had on entry, in both runs
+    changed: tuple[bool, bool] = (False, False)  # whether each run changed any element
     worst: int = 0  # position of the element with the largest error
     error: Any = -1
     values: tuple[Any, Any] = (None, None)
@@ -94,6 +95,10 @@ def _judge(
     return ((error <= allowed) | (error <= limit.ulp)).astype(bool), error
 
 
+def _filled(record: Record, rows: Array, fill: int) -> Array:
+    return np.asarray((rows[:, : 10 if record.type.endswith("x87") else None] == fill).all(axis=1))
+
+
 def _chunks(records: tuple[Record, Record] | None) -> Iterator[tuple[memoryview, memoryview]]:
     # strict, so that both reach their checksum
     return zip(*(record.chunks() for record in records), strict=True) if records else iter(())
@@ -104,25 +109,34 @@ def compare(
     limit: Tolerance,
     on_entry: tuple[Record, Record] | None = None,
     discount_unset: bool = False,
+    fill: int | None = None,
 ) -> Comparison:
+    """An element is unset if it is as it was on entry, or all `fill` bytes in the second record."""
     result, start = Comparison(), 0
     same_order = pair[0].file.byte_order == pair[1].file.byte_order
-    if same_order and pair[0].crc == pair[1].crc:
+    if on_entry and same_order and pair[0].crc == pair[1].crc:
+        result.changed = pair[0].crc != on_entry[0].crc, pair[1].crc != on_entry[1].crc
         on_entry = None  # almost surely equal, so do not read more
     for chunks, before in itertools.zip_longest(_chunks(pair), _chunks(on_entry)):
         a, b = (_rows(record, chunk) for record, chunk in zip(pair, chunks, strict=True))
         suspects = np.flatnonzero(_unequal(a, b)) if same_order else np.arange(len(a))
         start += len(a)
+        if before:
+            in_a, in_b = (_unequal(now, _rows(pair[n], before[n])) for n, now in enumerate((a, b)))
+            result.changed = (
+                result.changed[0] or bool(in_a.any()),
+                result.changed[1] or bool(in_b.any()),
+            )
         if not len(suspects):
             continue
         passes, errors = _judge(pair, a[suspects].ravel(), b[suspects].ravel(), limit)
         failing = ~passes
         if before:
-            changed = _unequal(a, _rows(pair[0], before[0])) | _unequal(
-                b, _rows(pair[1], before[1])
-            )
-            result.unset += int(np.count_nonzero(failing & ~changed[suspects]))
-            failing &= changed[suspects] | (not discount_unset)
+            unset = ~(in_a | in_b)[suspects]
+        else:
+            unset = np.zeros_like(failing) if fill is None else _filled(pair[1], b[suspects], fill)
+        result.unset += int(np.count_nonzero(failing & unset))
+        failing &= ~unset | (not discount_unset)
         suspects, errors = suspects[failing], errors[failing]
         result.differing += len(suspects)
         if len(suspects) and errors[worst := int(np.argmax(errors))] > result.error:

@@ -10,7 +10,8 @@ from typing import Any
 from fortap.errors import FortapError, suggestion
 from fortap.store.capture import Store
 from fortap.store.compare import Tolerance, compare
-from fortap.store.record import Record
+from fortap.store.contents import NO_STORAGE, Found, Structure
+from fortap.store.record import Record, spelled
 from fortap.store.savepoint import Savepoint
 
 
@@ -76,19 +77,20 @@ def _pairs(
         yield None, b.savepoints[position]
 
 
-class _Comparer:
+class Comparer:
     def __init__(self, options: Options) -> None:
         self.options, self.report = options, Report()
         self.entries: dict[tuple[int, int], tuple[Savepoint, Savepoint]] = {}
         self.calls_seen: Counter[tuple[object, ...]] = Counter()
         self.names: set[str] = set()
+        self.written: set[tuple[str, str]] = set()
 
     def savepoints(self, a: Savepoint, b: Savepoint) -> Iterator[Difference]:
         self.report.savepoints += 1
         for key in {**a.meta, **b.meta}:
-            x, y = (repr(side.meta[key]) if key in side.meta else "nothing" for side in (a, b))
-            if x != y and not (key == "call" and self.options.pair_by):
-                yield Difference(a, None, "meta", f"metadata {key} is {x} against {y}")
+            one, other = (repr(s.meta[key]) if key in s.meta else "nothing" for s in (a, b))
+            if one != other and not (key == "call" and self.options.pair_by):
+                yield Difference(a, None, "meta", f"metadata {key} is {one} against {other}")
         entry = self.entries.pop((a.rank, a.pair), None)
         if entry and entry[1].pair != b.pair:
             entry = None
@@ -99,44 +101,54 @@ class _Comparer:
         self.calls_seen[series := (a.rank, a.name, a.meta.get("jg"))] += 1
         call = max(int(side.meta.get("call", 0)) for side in (a, b))
         discount = self.options.ignore_unset or call <= self.calls_seen[series]
-        for name in dict.fromkeys([*a, *a.missing, *b, *b.missing]):
-            self.names.add(name.lower())
-            if name in a and name in b:
-                yield from self.fields(a, b, name, entry, discount)
-                continue
-            x, y = ("data" if name in s else s.missing.get(name, "no such field") for s in (a, b))
-            if x != y:
-                yield Difference(a, name, "missing", f"{x} against {y}")
-            elif x not in ("absent", "unallocated", "unassociated"):
-                self.report.uncompared[name] = x
+        for name in dict.fromkeys([*a.contents.full_names, *b.contents.full_names]):
+            x, y = a.contents.find(name), b.contents.find(name)
+            on_entry = _on_entry(entry, x, y)
+            yield from self.fields(
+                a, (a if x else b).contents.shown(name), x, y, on_entry, discount
+            )
 
     def fields(
         self,
-        a: Savepoint,
-        b: Savepoint,
+        at: Savepoint,
         name: str,
-        entry: tuple[Savepoint, Savepoint] | None,
-        discount: bool,
+        x: Found,
+        y: Found,
+        on_entry: tuple[Record, Record] | None = None,
+        discount: bool = False,
+        fill: int | None = None,
     ) -> Iterator[Difference]:
-        x, y = a.record(name), b.record(name)
-        self.report.fields += 1
-        if x.type_name != y.type_name:
-            yield Difference(a, name, "type", f"{x.type_name} against {y.type_name}")
+        self.names.add(name.lower())
+        if not isinstance(x, Record | Structure) or not isinstance(y, Record | Structure):
+            first, second = (_status(found) for found in (x, y))
+            if first != second:
+                yield Difference(at, name, "missing", f"{first} against {second}")
+            elif first not in NO_STORAGE:
+                self.report.uncompared[name] = first
+            return
+        self.report.fields += isinstance(x, Record)
+        is_empty = isinstance(x, Structure) and any(low > high for low, high in x.bounds)
+        if x.type_name != y.type_name and not is_empty:
+            yield Difference(at, name, "type", f"{x.type_name} against {y.type_name}")
             return
         if x.bounds != y.bounds:
             kind = "shape" if x.shape != y.shape else "bounds"
-            first, second = (record.bounds_text or "scalar" for record in (x, y))
-            yield Difference(a, name, kind, f"{kind} {first} against {second}")
-        if x.shape != y.shape:
+            first, second = (spelled(found.bounds) or "scalar" for found in (x, y))
+            yield Difference(at, name, kind, f"{kind} {first} against {second}")
+        if x.shape != y.shape or not isinstance(x, Record) or not isinstance(y, Record):
             return
-        hidden = [side.contents.hidden.get(name) for side in entry or ()]
-        fitting = [r for r in hidden if r and (r.shape, r.size) == (x.shape, x.size)]
-        on_entry = (fitting[0], fitting[1]) if len(fitting) == 2 else None
-        found = compare((x, y), self.options.tolerance(x), on_entry, discount)
+        limit = self.options.tolerance(x)
+        found = compare((x, y), limit, on_entry, discount, fill)
+        if all(found.changed):
+            self.written.add((at.name, name))
+        if on_entry and discount and found.unset and (at.name, name) not in self.written:
+            # Until both runs are seen to change it, either may have set what was there already.
+            discount = self.options.ignore_unset
+            found = found if discount else compare((x, y), limit, on_entry)
         self.report.discounted += found.unset if discount else 0
         if found.differing:
             yield Difference(
-                a,
+                at,
                 name,
                 "values",
                 count=found.differing,
@@ -147,6 +159,26 @@ class _Comparer:
                 error=found.error if x.type.startswith(("real", "complex", "integer")) else None,
             )
 
+    def check_tolerances_were_used(self) -> None:
+        for pattern in {p for values in self.options.tolerances.values() for p in values}:
+            if pattern and self.names and not fnmatch.filter(self.names, pattern):
+                cause = f"a tolerance is for {pattern}, but no field has that name"
+                raise FortapError(cause, suggestion(pattern, self.names, 0))
+
+
+def _status(found: Found) -> str:
+    return found if isinstance(found, str) else "no such field" if found is None else "data"
+
+
+def _on_entry(
+    entry: tuple[Savepoint, Savepoint] | None, x: Found, y: Found
+) -> tuple[Record, Record] | None:
+    if not entry or not isinstance(x, Record) or not isinstance(y, Record):
+        return None
+    hidden = [side.contents.hidden.get(now.name) for side, now in zip(entry, (x, y), strict=True)]
+    fitting = [r for r in hidden if r and (r.shape, r.size) == (x.shape, x.size)]
+    return (fitting[0], fitting[1]) if len(fitting) == 2 else None
+
 
 def diff(a: Store, b: Store, options: Options) -> Report:
     """Differences come in the order in which `a` was written."""
@@ -154,7 +186,7 @@ def diff(a: Store, b: Store, options: Options) -> Report:
         if not any(key in savepoint.meta for savepoint in a.savepoints):
             known = {key for savepoint in a.savepoints for key in savepoint.meta}
             raise FortapError(f"no savepoint has the metadata {key}", suggestion(key, known, 0))
-    comparer = _Comparer(options)
+    comparer = Comparer(options)
     differences = comparer.report.differences
     for first, second in _pairs(a, b, options.pair_by):
         if first and second:
@@ -162,8 +194,5 @@ def diff(a: Store, b: Store, options: Options) -> Report:
         elif only := first or second:
             where = a.path if first else b.path
             differences.append(Difference(only, None, "savepoint", f"only in {where}"))
-    for pattern in {pattern for values in options.tolerances.values() for pattern in values}:
-        if pattern and comparer.names and not fnmatch.filter(comparer.names, pattern):
-            cause = f"a tolerance is for {pattern}, but no field has that name"
-            raise FortapError(cause, suggestion(pattern, comparer.names, 0))
+    comparer.check_tolerances_were_used()
     return comparer.report

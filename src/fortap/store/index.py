@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -9,7 +10,7 @@ from fastcrc import crc32
 
 from fortap.errors import FortapError, Location
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 _SUFFIX = len(" 01234567")
 
 
@@ -28,6 +29,8 @@ class Index:
     rank: int
     byte_order: str = "little"
     lines: list[bytes] = field(default_factory=list)  # one for each intact savepoint
+    routines: list[bytes] = field(default_factory=list)  # what a replay needs to know of each
+    additions: dict[int, list[bytes]] = field(default_factory=dict)  # to the start of each pair
     problems: list[str] = field(default_factory=list)
 
     def __post_init__(self) -> None:
@@ -41,6 +44,14 @@ class Index:
         if not isinstance(entry, dict):
             raise self.malformed()
         return entry
+
+    def take(self, lines: list[bytes]) -> None:
+        self.lines = [line for line in lines if line[2:3] == b"s"]
+        for line in lines if len(self.lines) < len(lines) else ():
+            if more := re.match(rb'\{"more":(\d{1,18}),', line):
+                self.additions.setdefault(int(more[1]), []).append(line)
+            elif line.startswith(b'{"routine":'):
+                self.routines.append(line)
 
     def malformed(self) -> DamagedStoreError:
         return DamagedStoreError("an entry does not follow the format", "", Location(self.path))
@@ -60,14 +71,13 @@ def read_index(path: str, rank: int) -> Index:
         covered = memoryview(content)[: len(content) - len(unfinished) - len(lines[-1]) - 1]
         end = index.parse(lines.pop())
         if end.get("index_crc") == crc32.iscsi(covered) and not unfinished:
-            index.lines = lines[1:]
+            index.take(lines[1:])
             index.problems = _problems_at_end(index, end)
             return index
-    index.lines = [line for line in lines[1:] if _is_intact(line) and line[2:3] == b"s"]
-    if len(index.lines) < len(lines) - 1:
-        first = next(
-            n for n, line in enumerate(lines[1:], 2) if index.lines[n - 2 : n - 1] != [line]
-        )
+    intact = [line for line in lines[1:] if _is_intact(line) and line[2:3] in (b"s", b"m", b"r")]
+    index.take(intact)
+    if len(intact) < len(lines) - 1:
+        first = next(n for n, line in enumerate(lines[1:], 2) if intact[n - 2 : n - 1] != [line])
         index.problems.append(f"the index is damaged at line {first}; what stood there is left out")
     elif end:
         index.problems.append("the index is damaged: lines were lost, added or moved")
@@ -82,7 +92,9 @@ def _read_header(index: Index, line: bytes) -> None:
     if not _is_intact(line):
         raise DamagedStoreError("the index's first line is damaged", "", where)
     header = index.parse(line)
-    if header.get("format") != "fortap" or header.get("version") != FORMAT_VERSION:
+    if header.get("format") != "fortap" or header.get("version") not in range(
+        1, FORMAT_VERSION + 1
+    ):
         raise FortapError(
             f"the capture has format version {header.get('version')}, and this fortap reads "
             f"up to version {FORMAT_VERSION}",

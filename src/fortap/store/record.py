@@ -4,7 +4,7 @@ import math
 import mmap
 import os
 import weakref
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 from fastcrc import crc32
@@ -29,6 +29,17 @@ _MOST_MAPS = 100  # each holds a file descriptor
 _maps: "weakref.WeakSet[mmap.mmap]" = weakref.WeakSet()
 
 
+Bounds = tuple[tuple[int, int], ...]
+
+
+def bounds_of(lower: Sequence[int], shape: Sequence[int]) -> Bounds:
+    return tuple((low, low + n - 1) for low, n in zip(lower, shape, strict=True))
+
+
+def spelled(bounds: Bounds) -> str:
+    return f"({', '.join(f'{low}:{high}' for low, high in bounds)})" if bounds else ""
+
+
 class Record(NamedTuple):
     file: Index
     name: str
@@ -44,8 +55,8 @@ class Record(NamedTuple):
         return self.size * math.prod(self.shape)
 
     @property
-    def bounds(self) -> tuple[tuple[int, int], ...]:
-        return tuple((low, low + n - 1) for low, n in zip(self.lower, self.shape, strict=True))
+    def bounds(self) -> Bounds:
+        return bounds_of(self.lower, self.shape)
 
     @property
     def type_name(self) -> str:
@@ -58,7 +69,7 @@ class Record(NamedTuple):
 
     @property
     def bounds_text(self) -> str:
-        return f"({', '.join(f'{low}:{high}' for low, high in self.bounds)})" if self.shape else ""
+        return spelled(self.bounds)
 
     def fortran_index(self, position: int) -> tuple[int, ...]:
         index = []
@@ -130,12 +141,16 @@ class Record(NamedTuple):
         return DamagedStoreError(f"the data of {self.name} is damaged: {cause}", "", where)
 
 
-def record_from(index: Index, entry: dict[str, Any]) -> Record:
+def record_from(index: Index, name: str, entry: dict[str, Any]) -> Record:
     record = Record(
         index,
-        *(entry[key] for key in ("name", "type", "size")),
-        *(tuple(entry[key]) for key in ("shape", "lower")),
-        *(entry[key] for key in ("at", "crc")),
+        name,
+        entry["type"],
+        entry["size"],
+        tuple(entry["shape"]),
+        tuple(entry["lower"]),
+        entry["at"],
+        entry["crc"],
     )
     counts = (record.size, record.offset, *record.shape)
     width = CHARACTER_WIDTHS.get(record.type)

@@ -3,11 +3,12 @@
 import struct
 from collections.abc import Iterator, Mapping
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any
 
 from fortap.errors import FortapError, suggestion
+from fortap.store.contents import Contents, Structure, decoded
 from fortap.store.index import Index
-from fortap.store.record import Record, record_from
+from fortap.store.record import Bounds, Record
 
 MetaValue = int | float | bool | str
 
@@ -16,23 +17,12 @@ class NoDataError(FortapError, KeyError):
     """The savepoint has no such field, or the field had no data."""
 
 
-class Contents(NamedTuple):
-    records: dict[str, Record]
-    hidden: dict[str, Record]  # the bytes that intent(out) fields had on entry
-    missing: dict[str, str]
-
-
-def _text(escaped: str) -> str:
-    """The runtime writes each byte as the code point of the same number."""
-    return escaped.encode("latin-1").decode("utf-8", "surrogateescape")
-
-
 def _meta_value(value: Any, byte_order: str) -> MetaValue:
     if isinstance(value, dict):
         raw = bytes.fromhex(value["real"])
         code = ("<" if byte_order == "little" else ">") + ("f" if len(raw) == 4 else "d")
         return float(struct.unpack(code, raw)[0])
-    return value if isinstance(value, int) else _text(value)
+    return value if isinstance(value, int) else decoded(value)
 
 
 _MALFORMED = (KeyError, TypeError, ValueError, AttributeError, struct.error)
@@ -42,32 +32,35 @@ class Savepoint(Mapping[str, Any]):
     """Maps the name of each field that has data to its value."""
 
     def __init__(self, index: Index, line: bytes) -> None:
-        self._index, self._line = index, line
+        self.index, self._line = index, line
         self.rank = index.rank
         # The fields are most of the line, and choosing a savepoint does not need them.
         head = index.parse(line[: line.find(b',"fields":[')] + b"} 01234567")
         try:
-            self.name = _text(head["savepoint"])
+            self.name = decoded(head["savepoint"])
             self.meta = {k: _meta_value(v, index.byte_order) for k, v in head["meta"].items()}
             #: The savepoints at the two ends of one call share it.
             self.pair = int(head["pair"])
+            self.routine = decoded(head.get("of", ""))  # its full name, at the start of a call
         except _MALFORMED:
             raise index.malformed() from None
 
+    @property
+    def is_start(self) -> bool:
+        return bool(self.routine)
+
+    @cached_property
+    def entries(self) -> list[list[dict[str, Any]]]:
+        """The fields as stored: its own, then the saved locals of each routine that it called."""
+        more = self.index.additions.get(self.pair, []) if self.is_start else []
+        return [self.index.parse(line).get("fields", []) for line in (self._line, *more)]
+
     @cached_property
     def contents(self) -> Contents:
-        contents = Contents({}, {}, {})
         try:
-            for entry in self._index.parse(self._line)["fields"]:
-                name = entry["name"] = _text(entry["name"])
-                if "missing" in entry:
-                    contents.missing[name] = _text(entry["missing"])
-                else:
-                    records = contents.hidden if entry.get("hidden") else contents.records
-                    records[name] = record_from(self._index, entry)
+            return Contents(self.index, (entry for line in self.entries for entry in line))
         except _MALFORMED:
-            raise self._index.malformed() from None
-        return contents
+            raise self.index.malformed() from None
 
     @property
     def missing(self) -> dict[str, str]:
@@ -75,16 +68,27 @@ class Savepoint(Mapping[str, Any]):
         return self.contents.missing
 
     def record(self, name: str) -> Record:
-        if name in self.contents.records:
-            return self.contents.records[name]
-        if name in self.missing:
-            raise NoDataError(f"{name} has no data in {self}: {self.missing[name]}")
+        found = self.contents.find(name)
+        if isinstance(found, Record):
+            return found
+        if isinstance(found, str):
+            raise NoDataError(f"{name} has no data in {self}: {found}")
+        if found:
+            inside = [key for key in self if key.startswith((f"{name}%", f"{name}("))]
+            remedy = f"Name a component, such as {inside[0]}." if inside else ""
+            raise NoDataError(f"{name} is of derived type, in {self}", remedy)
         remedy = suggestion(str(name).lower(), self, 0) or "It has no fields."
         raise NoDataError(f"{self} has no field {name!r}", remedy)
 
-    def bounds(self, name: str) -> tuple[tuple[int, int], ...]:
+    def bounds(self, name: str) -> Bounds:
         """The lower and upper bound of each dimension."""
-        return self.record(name).bounds
+        found = self.contents.find(name)
+        return (found if isinstance(found, Structure) else self.record(name)).bounds
+
+    def type_name(self, name: str) -> str:
+        """Such as `real(8)`, or for derived data its dynamic type, as `module::type`."""
+        found = self.contents.find(name)
+        return (found if isinstance(found, Structure) else self.record(name)).type_name
 
     def raw(self, name: str) -> bytes:
         """The field's bytes as the program had them, in column-major order."""
@@ -96,7 +100,7 @@ class Savepoint(Mapping[str, Any]):
         return read_value(self.record(name))
 
     def __contains__(self, name: object) -> bool:
-        return name in self.contents.records
+        return isinstance(name, str) and isinstance(self.contents.find(name), Record)
 
     def __iter__(self) -> Iterator[str]:
         return iter(self.contents.records)
@@ -115,7 +119,7 @@ class Savepoint(Mapping[str, Any]):
 
     @property
     def _identity(self) -> tuple[str, bytes]:
-        return self._index.data_path, self._line
+        return self.index.data_path, self._line
 
     def __str__(self) -> str:
         meta = {**({"rank": self.rank} if self.rank else {}), **self.meta}

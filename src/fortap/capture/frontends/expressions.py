@@ -7,9 +7,11 @@ from fortap.errors import FortapError, suggestion
 from fortap.model.expressions import INTRINSIC_FUNCTIONS, names_in
 from fortap.model.routine import Routine
 from fortap.model.scope import Meaning
-from fortap.model.symbols import Symbol
+from fortap.model.symbols import INTRINSIC_TYPES, Symbol
+from fortap.model.usage import is_saved
 from fortap.source.text import as_source
 
+_TYPES = {"when": ("logical",), "extent": ("integer",), "rank-from": ("integer",)}
 _INQUIRIES = {"optional": "present", "allocatable": "allocated", "pointer": "associated"}
 
 
@@ -29,7 +31,7 @@ def user_expression(routine: Routine, option: str, code: str) -> Expression:
         raise refusal("this is not a Fortran expression", "Check its brackets and operators.")
     tests: list[Test] = []
     for name, called in names.items():
-        meaning = routine.scope.lookup(name)
+        meaning = routine.scope.resolve(name)
         if meaning.symbol is None:
             if meaning.unseen or (called and name in INTRINSIC_FUNCTIONS):
                 continue
@@ -41,6 +43,11 @@ def user_expression(routine: Routine, option: str, code: str) -> Expression:
                 f"{name} has no value when the routine starts",
                 "Use an input argument, or a variable of a module, a host or a COMMON block.",
             )
+        declared = meaning.scope.type_of(meaning.symbol) if meaning.scope else None
+        if code.strip().lower() == name and declared:
+            allowed = _TYPES.get(option, INTRINSIC_TYPES)
+            if meaning.symbol.bounds or declared.category not in allowed:
+                raise refusal(f"{name} is not a scalar {' or '.join(allowed)}", "Give one.")
         # An expression that makes an inquiry itself is trusted from there on.
         for test in guards_of(meaning.symbol, name):
             if re.search(rf"\b{test.inquiry}\s*\(\s*{re.escape(name)}\s*[,)]", code, re.I):
@@ -58,5 +65,5 @@ def _has_value_on_entry(routine: Routine, meaning: Meaning) -> bool:
         # The shape of an intent(out) array is known, so it may be asked for.
         is_input = not symbol.has("intent(out)") or bool(symbol.bounds)
         return is_input and symbol.name in routine.header.dummies
-    saved = symbol.has("save", "common") or "save" in scope.declarations.defaults
-    return (saved and not symbol.has("result")) or symbol.has("parameter", "procedure", "type")
+    saved = is_saved(symbol, scope) or scope.declarations.is_in_common(symbol.name)
+    return saved or symbol.has("parameter", "procedure", "type")

@@ -1,10 +1,15 @@
 """The granule front end: a routine's arguments, on entry and on exit."""
 
+from dataclasses import replace
+
 from fortap.capture.frontends.expressions import guards_of, user_expression
-from fortap.capture.plan import Expression, Field, Guard, Item, LeftOut, Region, Savepoint
+from fortap.capture.frontends.members import member
+from fortap.capture.frontends.state import State
+from fortap.capture.plan import Expression, Field, Guard, Item, LeftOut, Region, Savepoint, Test
 from fortap.errors import FortapError
 from fortap.model.routine import Routine
 from fortap.model.symbols import Symbol
+from fortap.model.usage import Analysis, Usage
 from fortap.settings import Scoped, Settings, names_routine
 
 GRID = "jg"
@@ -16,7 +21,7 @@ def has_granule_name(name: str) -> bool:
 
 def is_granule_routine(routine: Routine) -> bool:
     host = routine.scope.unit.parent
-    in_module = bool(host and host.kind in ("module", "submodule"))
+    in_module = bool(host and host.is_module)
     return in_module and has_granule_name(routine.scope.unit.name)
 
 
@@ -29,9 +34,15 @@ def given_for(routine: Routine, entries: tuple[Scoped, ...]) -> dict[str, str]:
     }
 
 
-def plan_routine(routine: Routine, settings: Settings) -> Region:
+def plan_routine(routine: Routine, settings: Settings, analysis: Analysis) -> tuple[Region, State]:
     _refuse_unsupported(routine)
     extents = given_for(routine, settings.extent)
+    sized = [
+        user_expression(routine, "extent", extents[s.name]).code
+        for s in routine.arguments
+        if s.takes_extent and s.name in extents
+    ]
+    state = State(routine, Usage(analysis, routine.scope, tuple(sized)), settings)
     start: list[Item] = []
     end: list[Item] = []
     for symbol in routine.arguments:
@@ -41,12 +52,18 @@ def plan_routine(routine: Routine, settings: Settings) -> Region:
             continue
         output_only = symbol.has("intent(out)", "result")
         if not output_only:
-            start.append(_item(routine, symbol, extents))
+            start.append(_item(state, symbol, extents))
         elif not symbol.has("result", "pointer", "allocatable"):
-            entry_bytes = _item(routine, symbol, extents, hidden=True)
+            entry_bytes = _item(state, symbol, extents, hidden=True)
             start += [] if isinstance(entry_bytes, LeftOut) else [entry_bytes]
         if not symbol.has("intent(in)") or symbol.has("pointer"):
-            end.append(_item(routine, symbol, extents))
+            end.append(_item(state, symbol, extents))
+        elif state.leads_to_pointers(symbol):
+            end.append(_item(state, symbol, extents, constant=True))
+    for variable in state.host_variables:
+        item = guarded(member(variable.scope, variable.symbol, state.types), variable.symbol)
+        start.append(item)
+        end.append(item)
     grid = _grid(routine)
     meta = {GRID: grid} if grid else {}
     for key, code in given_for(routine, settings.meta).items():
@@ -58,7 +75,7 @@ def plan_routine(routine: Routine, settings: Settings) -> Region:
         tuple(test for part in parts for test in part.tests),
     )
     name = routine.header.name
-    return Region(
+    region = Region(
         routine.qualified_name,
         routine.source.location(routine.header.statement),
         Savepoint(f"{name}_in", tuple(start)),
@@ -73,30 +90,55 @@ def plan_routine(routine: Routine, settings: Settings) -> Region:
             for symbol in routine.arguments
             if symbol.takes_extent and not symbol.is_assumed_size and symbol.name not in extents
         ),
+        state.in_sight,
+        state.owners,
+        state.communicates,
     )
+    return region, state
 
 
-def _item(routine: Routine, symbol: Symbol, extents: dict[str, str], hidden: bool = False) -> Item:
-    name, owner = symbol.name, routine.scope.interface
-    declared = owner.type_of(symbol)
-    if declared is None:
+def guarded(item: Field | LeftOut, symbol: Symbol, more: tuple[Test, ...] = ()) -> Item:
+    if isinstance(item, LeftOut):
+        return item
+    result: Item = item
+    for test in reversed(dict.fromkeys((*guards_of(symbol, item.reference), *more))):
+        result = Guard(item.name, test, (result,), item.hidden)
+    return result
+
+
+def _item(
+    state: State,
+    symbol: Symbol,
+    extents: dict[str, str],
+    hidden: bool = False,
+    constant: bool = False,
+) -> Item:
+    routine, name = state.routine, symbol.name
+    owner = routine.scope.interface
+    if owner.type_of(symbol) is None:
         raise owner.source.error(symbol.statement, f"{name} has no type", "Declare it.")
-    reference = routine.spelling(name)
-    tests = guards_of(symbol, reference)
-    reason, extent = "", Expression("")
-    if not declared.is_intrinsic:
-        reason = f"{declared} is not an intrinsic type"
-    elif symbol.is_assumed_size and name not in extents:
-        reason = f"assumed size: give the last dimension's extent with --extent {name}=EXPRESSION"
-    elif symbol.takes_extent and name in extents:
+    item = member(owner, symbol, state.types)
+    if isinstance(item, LeftOut):
+        return item
+    extent = Expression("")
+    if item.derived and symbol.is_assumed_rank:
+        return LeftOut(name, "an assumed-rank array of derived type")
+    if symbol.is_assumed_size and name not in extents:
+        return LeftOut(
+            name, f"assumed size: give the last dimension's extent with --extent {name}=EXPRESSION"
+        )
+    if symbol.takes_extent and name in extents:
         extent = user_expression(routine, "extent", extents[name])
-    if reason:
-        return LeftOut(name, reason)
-    rank = None if symbol.is_assumed_rank else len(symbol.bounds)
-    item: Item = Field(name, reference, declared.category, rank, hidden, extent.code)
-    for test in reversed(dict.fromkeys((*tests, *extent.tests))):
-        item = Guard("" if hidden else name, test, (item,))
-    return item
+    is_text = item.type == "character" and not item.role
+    item = replace(
+        item,
+        hidden=hidden,
+        constant=constant,
+        extent=extent.code,
+        role=item.role or "argument",
+        deferred_length=item.deferred_length or is_text,
+    )
+    return guarded(item, symbol, extent.tests)
 
 
 def _grid(routine: Routine) -> Expression | None:
@@ -104,12 +146,12 @@ def _grid(routine: Routine) -> Expression | None:
         if symbol.name == GRID and not (symbol.bounds or symbol.has("intent(out)", "result")):
             declared = routine.scope.interface.type_of(symbol)
             if declared and declared.category == "integer" and not routine.is_procedure(symbol):
-                return Expression(routine.spelling(GRID), guards_of(symbol, routine.spelling(GRID)))
+                return Expression(GRID, guards_of(symbol, GRID))
     return None
 
 
 def _refuse_unsupported(routine: Routine) -> None:
-    source, flags = routine.source, routine.source.flags
+    source = routine.source
 
     def refusal(what: str, remedy: str) -> FortapError:
         cause = f"cannot capture {routine.header.name}: it is {what}"
@@ -118,14 +160,10 @@ def _refuse_unsupported(routine: Routine) -> None:
     if any("fortap_runtime" in use.module for use in routine.scope.declarations.uses):
         raise refusal("instrumented already", "Give fortap the original sources.")
     routine.steps  # noqa: B018 (refuses a body that does not parse)
-    marks = routine.device_marks
-    for mark, active, what in [
-        ("cuda", True, "a CUDA Fortran device routine"),
-        ("openacc", flags.openacc, "an OpenACC device routine (!$acc routine)"),
-        ("openmp", flags.openmp, "an OpenMP device routine (!$omp declare target)"),
-    ]:
-        if mark in marks and active:
-            raise refusal(what, "Capture its caller, or build without accelerator support.")
+    if routine.device_kind:
+        raise refusal(
+            routine.device_kind, "Capture its caller, or build without accelerator support."
+        )
     if routine.is_pure and source.compiler.family not in ("gnu", "flang"):
         raise refusal(
             "PURE or ELEMENTAL, and this compiler may drop calls that have no visible effect",

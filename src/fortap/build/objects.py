@@ -1,0 +1,156 @@
+"""Compiles loose sources in the order of their modules, and links them."""
+
+import graphlib
+import os
+import re
+import subprocess
+import sys
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
+from dataclasses import dataclass
+from pathlib import Path
+
+from fortap import cache
+from fortap.build.copies import PATH_OPTIONS, home_flag, spelled_absolute, write_copy
+from fortap.build.runtime import runtime_for
+from fortap.errors import FortapError, Location
+from fortap.model.index import Summary
+from fortap.model.program import Program
+from fortap.model.scope import MISSING_MODULE_REMEDY
+from fortap.parallel import with_progress, worker_count
+from fortap.source.compiler import c_compiler, execute
+from fortap.source.flags import arguments
+
+LINK_ONLY = re.compile(r"-[lL]|-Wl,|-Xlinker|$")
+
+
+def check(result: "subprocess.CompletedProcess[bytes]", cause: str, where: Location | None) -> None:
+    sys.stderr.buffer.write(result.stdout + result.stderr)
+    sys.stderr.flush()
+    if result.returncode:
+        remedy = "See the messages above. The build's own flags and libraries go in --fflags."
+        raise FortapError(cause, remedy, where)
+
+
+@dataclass
+class Objects:
+    """An object that is in the folder already is kept, if all that went into it is the same."""
+
+    program: Program
+    rewritten: Mapping[str, bytes]
+    fflags: Sequence[str]
+    folder: Path
+
+    def __post_init__(self) -> None:
+        self.runtime = runtime_for(self.program.compiler)
+        self.summaries = {summary.path: summary for summary in self.program.index}
+        self.made: dict[str, str] = {}  # the object of each source
+        # Compiling in the folder keeps module files out of the user's directory, and their
+        # stale ones out of this build.
+        self.compile_flags = [
+            word
+            for option, value, words in arguments(self.fflags)
+            if not LINK_ONLY.match(option) and option not in ("-J", "-module")
+            for word in (spelled_absolute(option, value) if option in PATH_OPTIONS else words)
+        ]
+
+    def prerequisites(self, path: str) -> set[str]:
+        homes = self.program.module_paths
+        return {homes[module] for module, _ in self.summaries[path].uses if module in homes} - {
+            path
+        }
+
+    def needs_cpp_flag(self, path: str) -> bool:
+        return self.summaries[path].preprocessed and not self.program.flags.preprocesses(path)
+
+    def object_of(self, path: str) -> str:
+        return f"{self.folder}/{cache.digest(os.path.abspath(path))}.o"
+
+    def _module_file(self, key: str) -> str | None:
+        stems = [f"{key}.mod", f"{key}.smod"]
+        if ":" in key:
+            stems = [f"{key.replace(':', '@')}.smod", f"{key.replace(':', '-')}.mod"]
+        return cache.digest(*(cache.content(f"{self.folder}/{stem}") for stem in stems))
+
+    def _compile(self, summary: Summary) -> None:
+        path, target = os.path.abspath(summary.path), self.object_of(summary.path)
+        options = [home_flag(path), *self.compile_flags, *self.runtime.fflags]
+        options += ["-cpp"] if self.needs_cpp_flag(summary.path) else []
+        text = self.rewritten.get(summary.path)
+        stamp = Path(f"{target}.from")
+
+        def ingredients() -> str:
+            modules = [name for name, _ in summary.uses]
+            modules += [d.name for d in summary.definitions if d.kind.endswith("module")]
+            files = map(cache.content, [path, target, *summary.includes])
+            return cache.digest(options, text, *files, *map(self._module_file, modules))
+
+        if stamp.exists() and stamp.read_text() == ingredients():
+            return
+        source = path if text is None else write_copy(Path(f"{target}.source"), path, text)
+        command = [*self.program.compiler.command, *options, "-c", source, "-o", target]
+        result = execute(command, cwd=str(self.folder))
+        messages = os.fsdecode(result.stdout + result.stderr)
+        for module, where in summary.uses if result.returncode else []:
+            if module not in self.program.module_paths and f"{module}.mod" in messages.lower():
+                raise FortapError(
+                    f"module {module} is not among the sources",
+                    f"{MISSING_MODULE_REMEDY} For a library's module, give -I in --fflags.",
+                    where,
+                )
+        check(result, "compiling failed", Location(summary.path))
+        stamp.write_text(ingredients())
+
+    def _compile_in_order(self, needs: dict[str, set[str]]) -> Iterator[None]:
+        order = graphlib.TopologicalSorter({p: n & needs.keys() for p, n in needs.items()})
+        try:
+            order.prepare()
+        except graphlib.CycleError as error:
+            cycle = error.args[1]
+            cause = f"these files use each other's modules: {' -> '.join(cycle)}"
+            raise FortapError(cause, "Split one of them.", Location(cycle[0])) from None
+        running: dict[Future[None], str] = {}
+        pool = ThreadPoolExecutor(worker_count())
+        try:
+            while order.is_active():
+                for path in order.get_ready():
+                    running[pool.submit(self._compile, self.summaries[path])] = path
+                for future in wait(running, return_when=FIRST_COMPLETED).done:
+                    future.result()
+                    order.done(running.pop(future))
+                    yield
+        finally:
+            pool.shutdown(cancel_futures=True)
+
+    def with_prerequisites(self, paths: Iterable[str]) -> dict[str, set[str]]:
+        needs: dict[str, set[str]] = {}
+        pending = list(paths)
+        for path in pending:
+            if path not in needs and path not in self.made:
+                needs[path] = self.prerequisites(path)
+                pending += sorted(needs[path])
+        return needs
+
+    def add(self, paths: Iterable[str]) -> None:
+        needs = self.with_prerequisites(paths)
+        for _ in with_progress(self._compile_in_order(needs), len(needs), "compiling"):
+            pass
+        self.made |= {path: self.object_of(path) for path in needs}
+
+    @property
+    def c_flags(self) -> list[str]:
+        flags = self.program.flags
+        return [*flags.macros, *flags.others, *(f"-I{d}" for d in flags.include_dirs)]
+
+    def compile_c(self, path: str) -> str:
+        target = self.object_of(path)
+        command = [*c_compiler().command, *self.c_flags, "-c", os.path.abspath(path), "-o", target]
+        check(execute(command), "compiling failed", Location(path))
+        return target
+
+    def link(
+        self, more: Sequence[str], flags: Sequence[str], output: Path
+    ) -> "subprocess.CompletedProcess[bytes]":
+        link_flags = [word for a in arguments(flags) if a.option != "-x" for word in a.words]
+        inputs = [*self.made.values(), *more, *link_flags, *self.runtime.libs]
+        return execute([*self.program.compiler.command, *inputs, "-o", str(output)])

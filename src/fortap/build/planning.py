@@ -1,0 +1,98 @@
+"""The launcher's view of the whole program, from inside one compiler command."""
+
+import contextlib
+import os
+import shutil
+from collections.abc import Sequence
+
+from fortap.build.command import Command
+from fortap.build.roster import Roster, flags_for_others, signature, stem_of
+from fortap.capture.targets import Target, definitions_of, granule_paths, targets_in
+from fortap.errors import FortapError
+from fortap.model.program import Program
+from fortap.model.sources import find_files
+from fortap.model.types import Types
+from fortap.model.usage import Analysis
+from fortap.settings import Settings
+from fortap.source.compiler import Compiler, named_compiler
+from fortap.source.flags import is_fortran
+from fortap.source.text import from_source, included_names, read_text
+
+
+def compiler_of(command: Command) -> Compiler:
+    """With the programs that wrap it, as in `ccache gfortran`."""
+    words = [command.words[0]]
+    for word in command.words[1:]:
+        if word.startswith("-") or word in command.inputs or not shutil.which(word):
+            break
+        words.append(word)
+    return named_compiler(words)
+
+
+def _include_dirs(given: Sequence[str], files: Sequence[str], sources: Sequence[str]) -> list[str]:
+    """Those that matter, and those that other parts of the build must be using."""
+    by_name: dict[str, list[str]] = {}
+    for path in files:
+        by_name.setdefault(os.path.basename(path), []).append(path)
+    used, guessed, pending, seen = set(), set(), list(sources), set(sources)
+    found_in: dict[str, list[str]] = {}
+    for path in pending:
+        try:
+            names = [from_source(name) for name in included_names(read_text(path))]
+        except FortapError:
+            continue  # the index reports it
+        for name in names:
+            if name not in found_in:
+                found_in[name] = [d for d in given if os.path.isfile(os.path.join(d, name))]
+                used.update(found_in[name])
+            folders = [os.path.dirname(path), *found_in[name]]
+            if not found_in[name] and not os.path.isfile(os.path.join(folders[0], name)):
+                matches = by_name.get(os.path.basename(name), [])
+                folders = [m[: -len(name) - 1] for m in matches if m.endswith(f"/{name}")][:1]
+                guessed.update(folders)
+            for included in (os.path.normpath(os.path.join(d, name)) for d in folders):
+                if included not in seen and os.path.isfile(included):
+                    seen.add(included)
+                    pending.append(included)
+    return [*(folder for folder in dict.fromkeys(given) if folder in used), *sorted(guessed)]
+
+
+def program_for(command: Command, settings: Settings | None) -> Program:
+    """The command's own sources are read with its flags, exactly."""
+
+    def sources() -> list[str]:
+        files = list(find_files(settings.source if settings else (), lambda _: True))
+        paths = [path for path in files if is_fortran(path)]
+        folders = _include_dirs(program.flags.include_dirs, files, paths)
+        program.flags = program.flags._replace(include_dirs=tuple(folders))
+        # Of two files that define the same thing, the build more likely uses the one nearby.
+        near = [os.path.dirname(os.path.abspath(path)) for path in command.sources]
+        return sorted(paths, key=lambda path: os.path.dirname(os.path.abspath(path)) not in near)
+
+    exact = {os.path.realpath(path): command.flags for path in command.sources}
+    program = Program(sources, compiler_of(command), flags_for_others(command, settings), exact)
+    return program
+
+
+def make_roster(command: Command, settings: Settings) -> Roster:
+    """A routine that cannot be planned is passed over: compiling its own file reports why."""
+    program = program_for(command, settings)
+    program.exact_flags.clear()
+    analysis, targets = Analysis(Types(program)), list[Target]()
+    defined = definitions_of(program, settings.routine)
+    paths = [path for found in defined.values() for path, _ in found]
+    for path in dict.fromkeys([*paths, *granule_paths(program, settings)]):
+        with contextlib.suppress(FortapError):
+            targets += targets_in(analysis, path, settings)
+    owners = {owner for target in targets for owner in target.region.owners}
+    homes = [owner.path for owner in owners] + program.mains
+    for unit in {owner.unit for owner in owners}:
+        homes += program.files_defining("module", unit) + program.files_defining("routine", unit)
+    read = {i.path for source in program.files_read for i in set(source.listing.inclusions)}
+    unknown = {request.rpartition("::")[2] for request, found in defined.items() if not found}
+    return Roster(
+        frozenset((owner.kind, owner.name) for owner in owners),
+        frozenset(map(stem_of, homes)),
+        tuple((path, signature(path)) for path in map(os.path.abspath, {*read, *paths})),
+        frozenset(program.missed | unknown),
+    )

@@ -1,0 +1,1 @@
+"""The native backend: calls of fortap's own runtime."""

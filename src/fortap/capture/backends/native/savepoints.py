@@ -1,0 +1,75 @@
+"""The code that a captured routine runs on entry and on exit."""
+
+from fortap.capture.backends.native.writer import Writer, if_
+from fortap.capture.plan import Expression, Field, Guard, Item, Region, Savepoint, Test, leaves
+from fortap.capture.symbols import short_hash
+from fortap.model.routine import Routine
+from fortap.rewrite.folding import literal
+from fortap.rewrite.hooks import Hook
+
+
+def capture_hook(routine: Routine, region: Region, site: str) -> Hook:
+    writer = Writer(routine.scope)
+    on_entry = _entry(writer, region, site, routine.is_pure)
+    capturing = writer.function("capturing")
+    on_exit = [*if_(capturing, _savepoint(writer, region.end)), writer.call("leave")]
+    on_other_entry = [writer.call("bypass")] if len(routine.scope.unit.headers) > 1 else []
+    return Hook(routine, writer.uses(), on_entry, on_other_entry, on_exit)
+
+
+def _guarded(writer: Writer, tests: tuple[Test, ...], lines: list[str]) -> list[str]:
+    for test in reversed(tests):
+        lines = if_(writer.intrinsic(test.inquiry, test.reference), lines)
+    return lines
+
+
+def _passing(writer: Writer, name: str, value: Expression | None, *first: str) -> list[str]:
+    if value is None:
+        return []
+    return _guarded(writer, value.tests, [writer.call(name, *first, writer.integer(value.code))])
+
+
+def _unless_replaying(writer: Writer, lines: list[str]) -> list[str]:
+    """A replay restores only what the routine uses, which the user's expressions go beyond."""
+    return lines and if_(f".not. {writer.name('replaying')}", lines)
+
+
+def _entry(writer: Writer, region: Region, site: str, pure: bool) -> list[str]:
+    lines = []
+    if region.when:
+        met = if_(region.when.code, [writer.call("condition_met")])
+        lines += _unless_replaying(writer, _guarded(writer, region.when.tests, met))
+    lines += _passing(writer, "grid", region.grid)
+    identity = writer.constant(int(short_hash(region.name), 16))
+    lines.append(writer.call("enter_pure" if pure else "enter", identity, literal(site)))
+    labels = _passing(writer, "rank", region.rank)
+    for key, value in region.meta:
+        labels += _guarded(writer, value.tests, [writer.call("meta", literal(key), value.code)])
+    extents = {
+        leaf.name: Expression(leaf.extent, tests)
+        for leaf, tests in leaves(region.start.contents + region.end.contents)
+        if isinstance(leaf, Field) and leaf.extent
+    }
+    captured = _unless_replaying(writer, labels)
+    for name, extent in extents.items():
+        captured += _passing(writer, "keep", extent, literal(name))
+    return lines + if_(writer.function("capturing"), captured + _savepoint(writer, region.start))
+
+
+def _savepoint(writer: Writer, savepoint: Savepoint) -> list[str]:
+    begin = writer.call("begin", literal(savepoint.name))
+    return [begin, *_items(writer, savepoint.contents), writer.call("commit")]
+
+
+def _items(writer: Writer, items: tuple[Item, ...]) -> list[str]:
+    lines = []
+    for item in items:
+        if isinstance(item, Field):
+            lines += writer.describe(item)
+        elif isinstance(item, Guard):
+            missing = writer.missing(item.name, item.test.failure, item.hidden)
+            test = writer.intrinsic(item.test.inquiry, item.test.reference)
+            lines += if_(test, _items(writer, item.contents), [missing])
+        else:
+            lines.append(writer.missing(item.name, item.reason))
+    return lines

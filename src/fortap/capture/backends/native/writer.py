@@ -1,0 +1,243 @@
+"""Spells calls of the runtime in one scope, under names that are free there."""
+
+import functools
+import re
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from fortap.capture.plan import Field, LeftOut
+from fortap.errors import FortapError
+from fortap.model.scope import Scope
+from fortap.rewrite.folding import literal
+from fortap.source.file import SourceFile
+
+MODULE = "fortap_runtime_2"
+
+
+def indented(lines: list[str]) -> list[str]:
+    return [line if line[:1].isdigit() else f"  {line}" for line in lines]
+
+
+def if_(condition: str, then: list[str], otherwise: list[str] | None = None) -> list[str]:
+    if not then:
+        return []
+    if len(then) == 1 and not otherwise and not then[0].startswith("if "):
+        return [f"if ({condition}) {then[0]}"]
+    rest = ["else", *indented(otherwise)] if otherwise else []
+    return [f"if ({condition}) then", *indented(then), *rest, "end if"]
+
+
+def block(*parts: list[str]) -> list[str]:
+    return ["block", *(line for part in parts for line in indented(part)), "end block"]
+
+
+def while_(condition: str, body: list[str]) -> list[str]:
+    return [f"do while ({condition})", *indented(body), "end do"]
+
+
+@functools.lru_cache(maxsize=4)
+def _free_prefix(source: SourceFile) -> str:
+    taken = set(re.findall(r"fortap\d*_", " ".join(source.listing.lines).lower()))
+    return next(p for n in range(len(taken) + 1) if (p := f"fortap{n or ''}_") not in taken)
+
+
+class Procedures(NamedTuple):
+    access: list[str]  # statements for the specification part of the scope's module
+    in_module: list[str]
+    external: list[str]
+
+
+@dataclass
+class Writer:
+    scope: Scope
+    may_change: bool = False  # the runtime restores what is described, or comes back to it
+    imports: dict[str, str] = field(default_factory=dict)  # local name -> the module's
+    intrinsics: set[str] = field(default_factory=set)  # that a name of the user's hides
+    points: bool = False
+
+    @property
+    def prefix(self) -> str:
+        return _free_prefix(self.scope.source)
+
+    def name(self, name: str) -> str:
+        self.imports[self.prefix + name] = f"fortap_{name}"
+        return self.prefix + name
+
+    def _is_hidden(self, intrinsic: str) -> bool:
+        try:
+            meaning = self.scope.resolve(intrinsic)
+        except FortapError:
+            return True  # an unreadable declaration mentions it
+        if meaning.symbol is None:
+            return meaning.named or (
+                not self.scope.unit.is_module and self.scope.uses_as_variable(intrinsic)
+            )
+        return not meaning.symbol.has("intrinsic")
+
+    def intrinsic(self, name: str, *arguments: str) -> str:
+        if self._is_hidden(name):
+            self.intrinsics.add(name)
+            name = f"{self.prefix}own_{name}"
+        return f"{name}({', '.join(arguments)})"
+
+    def function(self, name: str, *arguments: str) -> str:
+        return f"{self.name(name)}({', '.join(arguments)})"
+
+    def call(self, name: str, *arguments: str) -> str:
+        return f"call {self.function(name, *arguments)}"
+
+    def constant(self, number: int) -> str:
+        return f"{number}_{self.name('int')}"
+
+    def integer(self, code: str) -> str:
+        return self.intrinsic("int", code, self.name("int"))
+
+    def point(self, pointer: str, *shape: str) -> str:
+        self.points = True
+        return f"call {self.prefix}point({', '.join([self.name('address'), pointer, *shape])})"
+
+    def uses(self) -> list[str]:
+        names = (
+            own if own == local else f"{local} => {own}" for local, own in self.imports.items()
+        )
+        lines = [f"use {MODULE}, only: {', '.join(sorted(names))}"] if self.imports else []
+        if renamed := [f"{self.prefix}own_{name} => {name}" for name in sorted(self.intrinsics)]:
+            lines.append(f"use fortap_intrinsics, only: {', '.join(renamed)}")
+        point = f"use, intrinsic :: iso_c_binding, only: {self.prefix}point => c_f_pointer"
+        return [*lines, point] if self.points else lines
+
+    def procedure(
+        self, name: str, declarations: list[str], body: list[str], external: bool
+    ) -> list[str]:
+        """With `external`, other files and the runtime can find it under its name."""
+        label = f" bind(c, name={literal(name)})" if external else ""
+        return [
+            f"subroutine {name}(){label}",
+            *indented([*self.uses(), *declarations, *body]),
+            "end subroutine",
+        ]
+
+    def exported(self, symbol: str, declarations: list[str], body: list[str]) -> Procedures:
+        """A procedure that sees what the scope's module does, and that others find by name."""
+        module = self.scope.module
+        if not module or module.unit.kind == "submodule":
+            lines = self.procedure(symbol, declarations, body, external=True)
+            return Procedures([], lines, []) if module else Procedures([], [], lines)
+        # gfortran confuses a binding label that a USE has brought in with the unit that uses it.
+        inner = f"{symbol}_inner"
+        call = [f"use {module.unit.name}, only: {inner}", f"call {inner}()"]
+        return Procedures(
+            [f"public :: {inner}"],
+            self.procedure(inner, declarations, body, external=False),
+            Writer(self.scope).procedure(symbol, [], call, external=True),
+        )
+
+    def missing(self, name: str, reason: str, hidden: bool = False) -> str:
+        return self.call(
+            "missing", literal(name), literal(reason), *(["'hidden'"] if hidden else [])
+        )
+
+    def describe(self, item: Field) -> list[str]:
+        """For data that is there."""
+        flags = {
+            "hidden": item.hidden,
+            "constant": item.constant,
+            "any-rank": item.rank is None,
+            "extended": item.extent,
+            "apart": item.stands_apart,
+        }
+        traits = literal(
+            " ".join([item.type, item.role, *(w for w, holds in flags.items() if holds)])
+            .replace("  ", " ")
+            .strip()
+        )
+        name, data, rank = literal(item.name), item.reference, item.rank
+        as_int = f"kind={self.name('int')}" if rank != 0 else ""
+        lower = [self.intrinsic("lbound", data, as_int)] if rank != 0 else []
+        if item.extent and rank:
+            first = self.intrinsic("lbound", data, str(rank))
+            section = f"{data}({':, ' * (rank - 1)}{first}:{first})"
+        else:
+            section = data
+        if not item.derived:
+            kind = self.intrinsic("kind", data)
+            return [
+                self.call(
+                    "variable" if self.may_change else "field", name, section, traits, kind, *lower
+                )
+            ]
+        element = "part" if self.may_change else "element"
+        if not rank:
+            return [
+                self.call("object", name, traits, literal(item.derived)),
+                self.call(element, data),
+            ]
+        extents = self.intrinsic("shape", section, as_int)
+        index = ", ".join(f"{self.name('index')}({d})" for d in range(1, rank + 1))
+        probe = while_(self.function("probing"), [self.call(element, f"{data}({index})")])
+        return [self.call("object", name, traits, literal(item.derived), *lower, extents), *probe]
+
+    def visit(self, item: Field | LeftOut) -> list[str]:
+        """Lets the runtime record it or restore it, whichever it is doing."""
+        if isinstance(item, LeftOut):
+            return [self.missing(item.name, item.reason)]
+        if not item.role:
+            return self.describe(item)
+        data, is_pointer = item.reference, item.role == "pointer"
+        body = if_(self.name("freeing"), [f"{'nullify' if is_pointer else 'deallocate'} ({data})"])
+        body += if_(self.name("making"), self._allocate(item))
+        if is_pointer and not item.stands_apart:
+            body += if_(self.name("pointing"), self._associate(item))
+        there = self.intrinsic("associated" if is_pointer else "allocated", data)
+        traits = literal(item.role + " apart" * item.stands_apart)
+        return while_(
+            self.function("next", literal(item.name), traits),
+            body + if_(there, self.describe(item)),
+        )
+
+    def _dimensions(self, item: Field, *parts: str) -> str:
+        def bound(part: str, d: int) -> str:
+            return f"{self.name(part)}({d})" if part else ""
+
+        each = (":".join(bound(part, d) for part in parts) for d in range(1, (item.rank or 0) + 1))
+        return f"({', '.join(each)})" if item.rank else ""
+
+    def _with_current(self, item: Field, before: str, after: str = "") -> list[str]:
+        """A statement around the object that the runtime has made current."""
+        if item.declared == "*":
+            return [before + self.name("current") + after]
+        chosen = f"{self.prefix}chosen"
+        return [
+            f"select type ({chosen} => {self.name('current')})",
+            f"class is ({item.declared})",
+            f"  {before}{chosen}{after}",
+            "end select",
+        ]
+
+    def _allocate(self, item: Field) -> list[str]:
+        shaped = item.reference + self._dimensions(item, "lower", "upper")
+        if item.type == "class":
+            molded, copied = (
+                self._with_current(item, f"allocate ({shaped}, {key}=", ")")
+                for key in ("mold", "source")
+            )
+            # gfortran crashes on a polymorphic MOLD of intrinsic type.
+            return (
+                if_(self.name("is_intrinsic"), copied, molded) if item.declared == "*" else molded
+            )
+        if item.deferred_length:
+            kind = self.intrinsic("kind", item.reference)
+            return [f"allocate (character({self.name('length')}, {kind}) :: {shaped})"]
+        return [f"allocate ({shaped})"]
+
+    def _associate(self, item: Field) -> list[str]:
+        data = item.reference
+        if item.type == "class":
+            return self._with_current(item, f"{data} => ")
+        if not item.rank:
+            return [self.point(data)]
+        section = "" if item.contiguous else self._dimensions(item, "first", "last", "step")
+        return [
+            self.point(data, f"{self.name('box')}(:{item.rank})"),
+            f"{data}{self._dimensions(item, 'lower', '')} => {data}{section}",
+        ]

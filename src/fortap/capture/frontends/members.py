@@ -1,0 +1,78 @@
+"""How a variable or a component is captured, or why it cannot be."""
+
+from fortap.capture.plan import Field, LeftOut
+from fortap.model.scope import Scope
+from fortap.model.symbols import Symbol
+from fortap.model.types import DerivedType, Types
+from fortap.model.usage import is_saved
+
+_HANDLES = {"c_ptr": "a C pointer", "c_funptr": "a C function pointer"}
+
+
+def member(scope: Scope, symbol: Symbol, types: Types, prefix: str = "") -> Field | LeftOut:
+    name, declared = symbol.name, scope.type_of(symbol)
+    if symbol.has("procedure"):
+        return LeftOut(name, "a procedure pointer")
+    if declared is None:
+        return LeftOut(name, "its declaration cannot be read")
+    if symbol.has("pointee"):
+        return LeftOut(name, "the target of a Cray pointer")
+    if symbol.has("device", "constant", "shared", "texture"):
+        return LeftOut(name, "it is in a GPU's memory")
+    if symbol.has("coarray") and symbol.has("allocatable") and not symbol.has("dummy"):
+        return LeftOut(name, "an allocatable coarray")
+    derived = types.of(scope, declared)
+    if str(declared) == "type(*)":
+        return LeftOut(name, "type(*) has no type to capture it by")
+    if not declared.is_intrinsic and declared.name != "*":
+        if derived is None:
+            return LeftOut(name, _HANDLES.get(declared.name, f"{declared} is not in the sources"))
+        if derived.problem:
+            return LeftOut(name, f"{declared}: {derived.problem}")
+    return Field(
+        name,
+        prefix + name,
+        declared.category,
+        None if symbol.is_assumed_rank else len(symbol.bounds),
+        role=next((role for role in ("allocatable", "pointer") if symbol.has(role)), ""),
+        derived=derived.name if derived else declared.name,
+        declared=declared.name,
+        contiguous=symbol.has("contiguous"),
+        deferred_length=declared.length == ":",
+    )
+
+
+def components_of(derived: DerivedType, prefix: str) -> list[Field | LeftOut]:
+    return [
+        member(derived.scope, each, derived.types, prefix) for each in derived.components.values()
+    ]
+
+
+def _is_variable(symbol: Symbol) -> bool:
+    if symbol.has("procedure"):
+        return symbol.has("pointer")
+    declared = symbol.type or symbol.bounds or symbol.has("common", "equivalence", "save")
+    return bool(declared) and not symbol.has("parameter", "namelist", "type")
+
+
+def shared_variables(scope: Scope) -> list[Symbol]:
+    """All of a module's variables, or those that a routine has in COMMON."""
+    declarations = scope.declarations
+    return [
+        symbol
+        for symbol in declarations.symbols.values()
+        if _is_variable(symbol) and (scope.unit.is_module or declarations.is_in_common(symbol.name))
+    ]
+
+
+def saved_locals(scope: Scope) -> list[Symbol]:
+    declarations = scope.declarations
+    saves_all = "save" in declarations.defaults or scope.source.flags.saves_locals
+    declared = [symbol for symbol in declarations.symbols.values() if _is_variable(symbol)]
+    return [
+        symbol
+        for symbol in [*declared, *(scope.implicit_variables.values() if saves_all else ())]
+        if is_saved(symbol, scope)
+        and not declarations.is_in_common(symbol.name)
+        and (symbol.bounds or not scope.calls_as_function(symbol))
+    ]

@@ -1,0 +1,113 @@
+import contextlib
+import shlex
+from collections import Counter
+from typing import Any
+
+import click
+
+from fortap.cli.comparing import report_json, tolerance_options
+from fortap.cli.passes import WithWordsAfterDashes
+from fortap.cli.printing import json_option, print_json, table
+from fortap.cli.replaying import chosen_calls, configured, kernel_for, print_result, replay_options
+from fortap.errors import FortapError, counted
+from fortap.replay.process import Replayer, replayer_for
+from fortap.replay.spread import Spreads
+from fortap.replay.trial import Result, Trial
+from fortap.store.diff import Options
+
+
+def _json(result: Result) -> dict[str, Any]:
+    call = result.call
+    about = {"routine": call.routine.name, "rank": call.start.rank, "meta": call.start.meta}
+    verdict = {"status": result.status, "problem": result.problem or None, "notes": result.notes}
+    times = {"seconds": result.times, "restore_seconds": result.restores}
+    return about | verdict | report_json(result.report) | times
+
+
+def _print_spreads(spreads: Spreads) -> None:
+    print("with each real input moved by up to one unit in the last place:")
+    rows = [
+        (
+            name,
+            f"{s.absolute:.2g}",
+            f"{s.relative:.2g}",
+            f"{s.jumps} beyond any tolerance" * bool(s.jumps),
+        )
+        for name, s in spreads.fields.items()
+    ]
+    print(
+        *table([("field", "absolute", "relative", ""), *rows] if rows else [("no output moved",)]),
+        sep="\n",
+    )
+    if options := spreads.options():
+        print(f"suggested tolerances: {shlex.join(options)}")
+
+
+def _verdict(counts: Counter[str]) -> str:
+    if counts.keys() == {"equal"}:
+        return f"equal: {counted(counts['equal'], 'call')}"
+    names = {"equal": "equal", "different": "different", "error": "not replayed"}
+    parts = ", ".join(
+        f"{counts[status]:,} {name}" for status, name in names.items() if counts[status]
+    )
+    return f"{'error' if counts['error'] else 'different'}: {parts}"
+
+
+@click.command("replay", cls=WithWordsAfterDashes)
+@replay_options
+@tolerance_options
+@click.option(
+    "--repeat",
+    metavar="N",
+    type=click.IntRange(1, 10**7),
+    help="Time N calls, each on fresh inputs.",
+)
+@click.option("--perturb", is_flag=True, help="Add rounding noise, and suggest tolerances.")
+@click.option("--all", "everything", is_flag=True, help="Show every difference.")
+@json_option
+@click.pass_obj
+def command(program: list[str], /, everything: bool, as_json: bool, **given: Any) -> int:
+    """Restore each call in STORE, run the routine alone, and compare its outputs.
+
+    \b
+    fortap replay STORE SOURCE...       builds the routine from these sources
+    fortap replay STORE -- ./program    uses an instrumented executable
+
+    Exits with 0 if all calls are equal, 1 if any differs, and 2 on an error.
+    """
+    if bool(program) == bool(given["source"]):
+        raise click.UsageError("Give either the sources, or -- and the instrumented program.")
+    if program and any(given[key] for key in ("defines", "includes", "fflags")):
+        raise click.UsageError("Compiler flags apply only to a replay from sources.")
+    calls, is_whole = chosen_calls(given)
+    options = Options({kind: given[kind] for kind in ("atol", "rtol", "ulp")})
+    results, spreads = [], Spreads() if given["perturb"] else None
+    with contextlib.ExitStack() as stack:
+        if program:
+            replayer = replayer_for(program)
+        else:
+            replayer = Replayer([str(stack.enter_context(kernel_for(calls, given)).executable)])
+        trial = Trial(configured(replayer, given), options, given["repeat"] or 0, spreads)
+        for result in trial.results(calls):
+            if not as_json:
+                print_result(result, everything)
+            results.append(_json(result) if as_json else {"status": result.status})
+    counts = Counter(result["status"] for result in results)
+    if not counts["error"]:
+        trial.comparer.check_tolerances_were_used()
+    if counts.keys() == {"equal"} and not is_whole:
+        cause = (
+            f"the capture is incomplete; what is whole ({counted(len(results), 'call')}) is equal"
+        )
+        raise FortapError(cause, "Capture again to replay the rest.")
+    if as_json:
+        moved = spreads and {
+            "spread": {name: s._asdict() for name, s in spreads.fields.items()},
+            "tolerances": spreads.options(),
+        }
+        print_json({"equal": counts.keys() == {"equal"}, "calls": results, **(moved or {})})
+    else:
+        if spreads:
+            _print_spreads(spreads)
+        print(_verdict(counts))
+    return 2 if counts["error"] else 1 if counts["different"] else 0

@@ -1,0 +1,397 @@
+"""What one routine refers to: variables, their components, and other routines.
+
+This reads names and brackets rather than syntax trees. It is several times faster, and a
+statement that the parser cannot read in a distant callee still gives up its names.
+"""
+
+import re
+from dataclasses import dataclass, field
+from typing import Literal, NamedTuple
+
+from fortap.errors import FortapError, Location
+from fortap.model.calls import Callees, bound_callees, callees_named
+from fortap.model.expressions import INTRINSIC_FUNCTIONS
+from fortap.model.scope import Meaning, Scope
+from fortap.model.symbols import Symbol
+from fortap.model.types import DerivedType, Types
+from fortap.source.outline import Unit
+from fortap.source.spelling import NAME, flatten, groups, is_assignment, split_commas, squeeze
+from fortap.source.statements import Statement
+
+# "read" and "whole" take all of an object; only "read" surely leaves it as it is. "shell" takes
+# its shape and status. After "escape", other names may reach into it.
+Use = Literal["read", "whole", "shell", "escape"]
+
+_GROUP = r"[(\[]_*[)\]]"
+_CHAIN = re.compile(
+    rf"(?<![\w%.$])(?:{NAME}(?:{_GROUP})*(?:%{NAME}(?:{_GROUP})*)*|{_GROUP})|(?<=\d|_){_GROUP}"
+)
+_PART = re.compile(rf"({NAME})((?:{_GROUP})*)")
+_DOTTED = re.compile(r"\.([a-z]+)\.")
+_OPERATOR = re.compile(r"\*\*|//|==|/=|<=|>=|[-+*/<>]")
+_SAME_OPERATORS = {"eq": "==", "ne": "/=", "lt": "<", "le": "<=", "gt": ">", "ge": ">="}
+_LOGICAL = {"and", "or", "not", "eqv", "neqv", "true", "false"}
+_KEYWORD_ARGUMENT = re.compile(rf"{NAME}=(?![=>])")
+_DECLARATION = re.compile(
+    r"integer|real|double|complex|logical|character|byte|type\(|class\(|dimension|parameter"
+)
+_INERT = re.compile(
+    r"use|implicit|import|format\(|data|common|save|namelist|equivalence|external|intrinsic|entry"
+    r"|intent|optional|pointer|target|allocatable|procedure|value|volatile|contiguous|bind|enum"
+    r"|end(?!file)|else(?!if|where)|cycle|exit|continue|(case|class|rank)default"
+)
+_CONDITION = re.compile(
+    r"(?:elseif|if|elsewhere|where|forall|case|do\d*,?(?:while|concurrent))\(_*\)"
+)
+_IO = re.compile(r"read|write|print|open|close|inquire|rewind|backspace|endfile|flush|wait")
+_LEADING = re.compile(r"do\d*,?|goto|errorstop|stop|return|pause|assign\d+to|then$")
+_INQUIRIES = frozenset(
+    "allocated associated present size shape lbound ubound rank is_contiguous same_type_as "  # noqa: SIM905
+    "extends_type_of storage_size".split()
+)
+_INTRINSIC_SUBROUTINES = frozenset(
+    "cpu_time date_and_time system_clock mvbits move_alloc c_f_pointer c_f_procpointer abort exit "  # noqa: SIM905
+    "flush get_command get_command_argument get_environment_variable".split()
+)
+
+
+class Step(NamedTuple):
+    owner: DerivedType | None  # that declares the component; None if the object's type is unknown
+    name: str
+
+
+class Designator(NamedTuple):
+    """A variable, and the way into it."""
+
+    symbol: Symbol | None  # None: a name for the value of an expression
+    scope: Scope | None
+    steps: tuple[Step, ...] = ()
+    type: DerivedType | None = None  # of the last part
+    opaque: bool = False  # the last part may be of a derived type that is not known
+    through_pointer: bool = False
+
+
+@dataclass
+class Facts:
+    uses: dict[tuple[Designator, Use], Statement] = field(default_factory=dict)
+    calls: dict[Scope, None] = field(default_factory=dict)
+    unseen: dict[str, Location] = field(default_factory=dict)  # what the analysis cannot see into
+    does_io: Location | None = None
+    selected_types: list[DerivedType] = field(default_factory=list)  # by SELECT TYPE
+
+
+def facts_of(scope: Scope, types: Types, expressions: tuple[str, ...] = ()) -> Facts:
+    """Of the scope's statements, or of the given expressions as if they stood in it."""
+    reader = _Reader(scope, types, scope.unit.first)
+    for code in expressions:
+        reader.expression(squeeze(code.lower()), "read")
+    for at, statement in enumerate(() if expressions else scope.unit.statements):
+        if not statement.conditional or not scope.is_prose(statement):
+            reader.statement, reader.position = statement, at
+            reader.has_objects = False
+            reader.read(squeeze(statement.code))
+    if not expressions:
+        reader.add_finalizers(scope)
+    return reader.facts
+
+
+@dataclass
+class _Reader:
+    scope: Scope
+    types: Types
+    statement: Statement
+    position: int = 0
+    has_objects: bool = False  # the statement uses something of derived type whole
+    facts: Facts = field(default_factory=Facts)
+    constructs: list[dict[str, Designator] | Scope] = field(default_factory=list)
+
+    @property
+    def innermost(self) -> Scope:
+        return next((c for c in reversed(self.constructs) if isinstance(c, Scope)), self.scope)
+
+    def read(self, code: str) -> None:
+        flat = flatten(code)
+        if not is_assignment(flat) and (named := re.match(f"{NAME}:(?!:)", flat)):
+            code, flat = code[named.end() :], flat[named.end() :]
+        if is_assignment(flat):
+            self.assignment(code, flat.index("="))
+        elif condition := _CONDITION.match(flat):
+            self.arguments(groups(code)[0], "read")
+            self.read(code[condition.end() :])
+        elif flat.startswith("call"):
+            self.chain(code[4:], "escape", is_call=True)
+        elif opened := re.match(r"associate\(|select(type|rank|case)\(|block$", flat):
+            self.open_construct(code, opened[1])
+        elif re.match(r"end(associate|select|block)", flat):
+            del self.constructs[-1:]
+        elif guard := re.match(rf"(?:type|class)is\(({NAME})", code):
+            self.facts.selected_types += filter(None, [self.types.named(self.innermost, guard[1])])
+        elif re.match(r"(de)?allocate\(|nullify\(", flat):
+            for item in split_commas(groups(code)[0].rpartition("::")[2]):
+                self.arguments(item, "whole" if _KEYWORD_ARGUMENT.match(item) else "escape")
+        elif _DECLARATION.match(flat):
+            for group in groups(code):
+                self.arguments(group, "read")
+        elif io := _IO.match(flat):
+            self.input_output(io[0], code[io.end() :])
+        elif not _INERT.match(flat):
+            leading = _LEADING.match(flat)
+            self.expression(code[leading.end() :] if leading else code, "whole")
+
+    def assignment(self, code: str, at: int) -> None:
+        points = code[at + 1 : at + 2] == ">"
+        self.expression(code[:at], "escape" if points else "whole")
+        self.expression(code[at + 1 + points :], "escape" if points else "read")
+        if self.has_objects and not points:
+            self.add_generic("assignment(=)")
+
+    def input_output(self, keyword: str, rest: str) -> None:
+        control = split_commas(groups(rest)[0])[0] if rest.startswith("(") else "*"
+        first = re.match(NAME, control.removeprefix("unit="))
+        unit = self.meaning(first[0]).symbol if first else None
+        if not (unit and unit.type and unit.type.category == "character"):
+            is_terminal = keyword in ("write", "print", "flush") and control in ("*", "0", "6")
+            if not is_terminal and not control.endswith(("output_unit", "error_unit")):
+                self.facts.does_io = self.facts.does_io or self.where
+        self.expression(rest, "whole")
+
+    def open_construct(self, code: str, selected: str | None) -> None:
+        if code == "block":
+            unit, host = self.scope.unit, self.innermost
+            rest = unit.statements[self.position + 1 :]
+            block = Unit("block", "block", self.statement, unit.last, host.unit, statements=rest)
+            self.constructs.append(self.scope.modules.scope(self.scope.source, block))
+            self.add_finalizers(self.innermost)
+            return
+        names = {}
+        for item in split_commas(groups(code)[0]):
+            name, _, selector = item.rpartition("=>")
+            found = self.expression(selector, "read" if selected == "case" else "shell")
+            if name:
+                names[name] = found or Designator(None, None, opaque=True)
+                if found and not found.type and not found.opaque:
+                    self.use(found, "whole")  # it may be set through the name
+        self.constructs.append(names)
+
+    @property
+    def where(self) -> Location:
+        return self.scope.source.location(self.statement)
+
+    def meaning(self, name: str) -> Meaning:
+        try:
+            return self.innermost.resolve(name)
+        except FortapError as error:
+            self.facts.unseen.setdefault(f"the declaration of {name}", error.where or self.where)
+            return Meaning()
+
+    def arguments(self, code: str, use: Use) -> None:
+        for item in split_commas(code) if "," in code else [code]:
+            keyword = _KEYWORD_ARGUMENT.match(item)
+            self.expression(item[keyword.end() :] if keyword else item, use)
+
+    def expression(self, code: str, use: Use) -> Designator | None:
+        """If it is just one variable, `use` is what becomes of it, and it is returned."""
+        operators: list[str] = []
+        if "." in code:
+            operators = [word for word in _DOTTED.findall(code) if word not in _LOGICAL]
+            code = _DOTTED.sub(" ", code)
+        flat, found = flatten(code), None
+        for match in _CHAIN.finditer(flat):
+            text = code[match.start() : match.end()]
+            alone = len(text) == len(code)
+            if text[0] in "([":
+                self.arguments(
+                    text[1:-1].rpartition("::")[2] if text[0] == "[" else text[1:-1],
+                    "whole" if use == "whole" else "read",
+                )
+            else:
+                found = self.chain(text, use if alone or use == "whole" else "read")
+                found = found if alone else None
+        if self.has_objects:
+            operators += _OPERATOR.findall(flat)
+        for word in operators:
+            symbol = _SAME_OPERATORS.get(word, word)
+            spellings = {symbol, *(f".{w}." for w, s in _SAME_OPERATORS.items() if s == symbol)}
+            if symbol.isalpha():
+                self.add_generic(f"operator(.{symbol}.)")
+            elif self.has_objects:
+                for spelling in sorted(spellings):
+                    self.add_generic(f"operator({spelling})")
+        return found
+
+    def chain(self, code: str, use: Use, is_call: bool = False) -> Designator | None:
+        parts = [(m[1], code[m.start(2) : m.end(2)]) for m in _PART.finditer(flatten(code))]
+        if not parts:
+            return None
+        found = self.start(parts[0][0], parts[0][1], is_call and len(parts) == 1)
+        if found is None:
+            return None
+        for at, (name, brackets) in enumerate(parts):
+            inner = self.step(found, name) if at else found
+            if inner is None:
+                self.bound_call(found, name, brackets)
+                return None
+            found = inner
+            indirect = at == len(parts) - 1 and (is_call or self.is_procedure(found))
+            if indirect and (is_call or brackets):
+                self.unseen_call(
+                    f"the procedure that {'%'.join(n for n, _ in parts)} stands for", brackets
+                )
+                self.use(found._replace(steps=found.steps[:-1]) if at else found, "whole")
+            else:
+                for group in groups(brackets) if brackets else ():
+                    self.arguments(group, "read")
+        self.use(found, use)
+        return found
+
+    @staticmethod
+    def is_procedure(found: Designator) -> bool:
+        if not found.steps:
+            return bool(found.symbol and found.symbol.has("procedure"))
+        owner, name = found.steps[-1]
+        return bool(owner and owner.components[name].has("procedure"))
+
+    def start(self, name: str, brackets: str, is_call: bool) -> Designator | None:
+        """The variable of that name. If it is a procedure, handles the call and gives None."""
+        for construct in reversed(self.constructs):
+            if isinstance(construct, dict) and name in construct:
+                return construct[name]
+            if isinstance(construct, Scope) and name in construct.declarations.symbols:
+                break
+        symbol, home, unseen, named = self.meaning(name)
+        if symbol and home and symbol.has("namelist"):
+            for member in symbol.members:
+                found = home.lookup(member)
+                if found.symbol and found.scope:
+                    self.use(self.designator(found.symbol, found.scope), "whole")
+            return None
+        if symbol and home and _is_data(symbol, brackets, is_call):
+            return self.designator(symbol, home)
+        if symbol and symbol.has("dummy"):
+            self.unseen_call(f"the procedure that {name} stands for", brackets)
+        elif symbol or brackets or is_call:
+            self.call(name, brackets, symbol, is_call)
+        elif unseen and named:
+            self.facts.unseen.setdefault(f"{name}, whose {unseen.cause}", self.where)
+        elif "save" in self.scope.declarations.defaults or self.scope.source.flags.saves_locals:
+            implicit = self.scope.implicit_variables.get(name)
+            return Designator(implicit, self.scope) if implicit else None
+        return None
+
+    def designator(self, symbol: Symbol, home: Scope) -> Designator:
+        declared = home.type_of(symbol)
+        derived = self.types.of(home, declared)
+        opaque = bool(declared and not declared.is_intrinsic and not derived)
+        return Designator(symbol, home, (), derived, opaque, symbol.has("pointer"))
+
+    def step(self, found: Designator, name: str) -> Designator | None:
+        """None if the name is that of a bound procedure."""
+        if found.type is None:
+            return found._replace(steps=(*found.steps, Step(None, name))) if found.opaque else found
+        for polymorphic in (False, True):  # SELECT TYPE reaches the components of extensions
+            family = found.type.family(polymorphic)
+            owners = [each for each in family if name in each.components]
+            if len(owners) > 1:
+                return found._replace(
+                    steps=(*found.steps, Step(None, name)), type=None, opaque=True
+                )
+            for owner in owners:
+                inner = self.designator(owner.components[name], owner.scope)
+                return found._replace(
+                    steps=(*found.steps, Step(owner, name)),
+                    type=inner.type,
+                    opaque=inner.opaque,
+                    through_pointer=found.through_pointer or inner.through_pointer,
+                )
+            if any(name in each.bindings for each in family):
+                return None
+            if parent := next((each for each in family if each.unit.name == name), None):
+                return found._replace(type=parent)
+        return None
+
+    def use(self, found: Designator, use: Use) -> None:
+        if use in ("read", "whole") and (found.type or found.opaque):
+            self.has_objects = True
+            for each in found.type.family(True) if found.type else ():
+                for name in each.bindings:
+                    if name.endswith(")") and found.type:
+                        self.add(bound_callees(found.type, name))
+        if found.symbol is None or not found.symbol.has("parameter"):
+            self.facts.uses.setdefault((found, use), self.statement)
+
+    def add(self, callees: Callees) -> None:
+        self.facts.calls.update(dict.fromkeys(callees.seen))
+        for what in callees.unseen:
+            self.facts.unseen.setdefault(what, self.where)
+
+    def add_generic(self, name: str) -> None:
+        self.add(callees_named(self.innermost, name, self.types.program, external=False))
+
+    def add_finalizers(self, scope: Scope) -> None:
+        pending = [
+            derived
+            for symbol in scope.declarations.symbols.values()
+            if not symbol.has("dummy") or not symbol.has("intent(in)")
+            if (derived := self.types.of(scope, symbol.type))
+        ]
+        seen = set(pending)
+        for derived in pending:
+            self.add(bound_callees(derived, "final"))
+            for each in derived.lineage:
+                for component in each.components.values():
+                    inner = (
+                        None
+                        if component.has("pointer")
+                        else self.types.of(each.scope, component.type)
+                    )
+                    if inner and inner not in seen:
+                        seen.add(inner)
+                        pending.append(inner)
+
+    def call(self, name: str, brackets: str, symbol: Symbol | None, is_call: bool) -> None:
+        inside = brackets and groups(brackets)[0]
+        intrinsic = symbol is None or symbol.has("intrinsic")
+        if intrinsic and name in (_INTRINSIC_SUBROUTINES if is_call else INTRINSIC_FUNCTIONS):
+            self.arguments(
+                inside, "shell" if name in _INQUIRIES else "whole" if is_call else "read"
+            )
+            return
+        if name in self.scope.statement_functions:
+            self.arguments(inside, "read")
+            return
+        is_external = not symbol or not symbol.has("type", "generic")
+        callees = callees_named(self.innermost, name, self.types.program, is_external)
+        self.add(callees)
+        self.has_objects |= not is_call and any(map(_returns_object, callees.seen))
+        blind = callees.unseen or not callees.seen or (symbol and symbol.has("type"))
+        self.arguments(inside, "whole" if blind else "escape")
+
+    def bound_call(self, found: Designator, name: str, brackets: str) -> None:
+        assert found.type
+        callees = bound_callees(found.type, name)
+        self.add(callees)
+        self.has_objects |= any(map(_returns_object, callees.seen))
+        if callees.seen and not callees.unseen:
+            self.use(found, "escape")
+            self.arguments(brackets and groups(brackets)[0], "escape")
+        else:
+            self.use(found, "whole")
+            self.unseen_call(f"the binding {name} of {found.type.name}", brackets)
+
+    def unseen_call(self, what: str, brackets: str) -> None:
+        self.facts.unseen.setdefault(what, self.where)
+        self.arguments(brackets and groups(brackets)[0], "whole")
+
+
+def _is_data(symbol: Symbol, brackets: str, is_call: bool) -> bool:
+    if symbol.has("procedure"):
+        return symbol.has("pointer")
+    if is_call or symbol.has("type"):
+        return False
+    substring = ":" in flatten(brackets[1:-1])
+    return not brackets or bool(symbol.bounds) or substring or brackets[0] == "["
+
+
+def _returns_object(scope: Scope) -> bool:
+    symbols = scope.interface.declarations.symbols.values()
+    return any(s.has("result") and s.type and not s.type.is_intrinsic for s in symbols)

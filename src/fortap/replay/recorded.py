@@ -1,0 +1,119 @@
+"""The calls in a capture, and what it says about the routines that made them."""
+
+import os
+import shlex
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+from urllib.parse import unquote_to_bytes
+
+from fortap.errors import FortapError, Location, suggestion
+from fortap.settings import names_routine
+from fortap.store.capture import Store
+from fortap.store.contents import NO_STORAGE
+from fortap.store.index import Index
+from fortap.store.savepoint import MetaValue, Savepoint
+
+_MOST_NAMES = 10
+
+
+class Routine(NamedTuple):
+    name: str
+    site: Mapping[str, str]  # see "Routines" in docs/format.md
+    libs: list[str]
+    fflags: list[str]
+    mpi_size: int
+
+    def listed(self, key: str) -> list[str]:
+        return self.site.get(key, "").splitlines()
+
+    @property
+    def needs_mpi(self) -> bool:
+        return "communicates" in self.site and self.mpi_size > 0
+
+
+class Call(NamedTuple):
+    routine: Routine
+    start: Savepoint
+    end: Savepoint | None  # None if the routine did not return
+
+    @property
+    def gaps(self) -> list[str]:
+        """What may explain a failure."""
+        missing = self.start.missing.items()
+        lacking = [
+            f"{name} ({why})" for name, why in missing if why not in NO_STORAGE and name != "*"
+        ]
+        more = f" and {len(lacking) - _MOST_NAMES} more" * (len(lacking) > _MOST_NAMES)
+        return [f"not captured: {', '.join(lacking[:_MOST_NAMES])}{more}"] if lacking else []
+
+    def __str__(self) -> str:
+        return str(self.start).replace(self.start.name, self.routine.name, 1)
+
+
+def _routine(index: Index, line: bytes) -> Routine:
+    entry = index.parse(line)
+    try:
+        pairs = (item.partition("=") for item in entry["routine"].replace("|", "").split(";"))
+        site = {key: os.fsdecode(unquote_to_bytes(value)) for key, _, value in pairs}
+        libs = shlex.split(os.fsdecode(entry["libs"].encode("latin-1")))
+        fflags = shlex.split(site.get("fflags", ""))
+        return Routine(site["routine"], site, libs, fflags, int(entry["mpi_size"]))
+    except (KeyError, AttributeError, TypeError, ValueError):
+        raise index.malformed() from None
+
+
+def recorded_calls(
+    store: Store, requests: Sequence[str] = (), meta: Mapping[str, MetaValue] | None = None
+) -> list[Call]:
+    """In the order in which they started, rank after rank."""
+    routines = {
+        (index, routine.name): routine
+        for index in store.indexes
+        for routine in (_routine(index, line) for line in index.routines)
+    }
+    where, names = Location(store.path), {name for _, name in routines}
+    if store.savepoints and not routines:
+        remedy = "Build the program with this version of fortap, and capture again."
+        raise FortapError("the capture does not hold what a replay needs", remedy, where)
+    for request in requests:
+        if not any(names_routine(request, name) for name in names):
+            raise FortapError(
+                f"{request} is not in the capture", suggestion(request, names, 0), where
+            )
+    wanted = {n for n in names if not requests or any(names_routine(r, n) for r in requests)}
+    calls: dict[tuple[Index, int], Call] = {}
+    for savepoint in store.savepoints:
+        key = savepoint.index, savepoint.pair
+        if not savepoint.is_start and key in calls:
+            calls[key] = calls[key]._replace(end=savepoint)
+        routine = routines.get((savepoint.index, savepoint.routine))
+        fits = all(savepoint.meta.get(name) == value for name, value in (meta or {}).items())
+        if routine and fits and routine.name in wanted:
+            calls[key] = Call(routine, savepoint, None)
+    if not calls:
+        raise FortapError("no captured call fits", "`fortap ls --short` lists the calls.", where)
+    return list(calls.values())
+
+
+def together(calls: Sequence[Call]) -> list[list[Call]]:
+    """The calls of a routine that communicates are replayed on all ranks at once."""
+    groups: dict[object, list[Call]] = {}
+    for number, call in enumerate(calls):
+        key = (call.routine.name, call.start.meta["call"], call.start.meta.get("jg"))
+        groups.setdefault(key if call.routine.needs_mpi else number, []).append(call)
+    return list(groups.values())
+
+
+def obstacle(group: Sequence[Call]) -> str:
+    """Why the capture alone rules a replay out; empty if it does not."""
+    routine, ranks = group[0].routine, [call.start.rank for call in group]
+    if routine.site.get("obstacle"):
+        return routine.site["obstacle"]
+    if any(call.end is None for call in group):
+        return "the call did not return, so there is nothing to compare with"
+    if routine.needs_mpi and (len(ranks) != routine.mpi_size or ranks != list(range(len(ranks)))):
+        return (
+            f"it communicates, so this call is needed from all {routine.mpi_size} ranks, "
+            f"and there is only that of rank {', '.join(map(str, ranks))}"
+        )
+    return ""

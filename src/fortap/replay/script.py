@@ -1,0 +1,144 @@
+"""Writes the script from which the runtime restores one call. runtime/script.c reads it.
+
+The action of an entry is `fixed` (the data is there already), `allocate`, `point` (at DELTA
+bytes into the entry that ANCHOR numbers), `none` (no storage), `memory` (a region to point
+into), `skip` or `fresh` (an output that the routine may have left partly unset). CHILDREN is
+the name that components go by. STABLE says that the storage outlives the call.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+from fortap.replay.aliasing import Block, Link, Region, find_links
+from fortap.replay.recorded import Call
+from fortap.store.contents import NO_STORAGE
+from fortap.store.savepoint import Savepoint
+
+Entry = dict[str, Any]
+Offsets = Callable[[Entry], int]  # where an entry's bytes are in the data file
+
+
+class Script(NamedTuple):
+    text: str
+    lost: list[str]  # fields whose overlap with others cannot be restored
+
+
+def _name(entry: Entry) -> str:
+    name: str = entry["name"].lstrip(":")
+    if not name or " " in name or "\n" in name:
+        raise ValueError(name)
+    return name
+
+
+def _line(
+    entry: Entry,
+    action: str,
+    stable: bool,
+    offsets: Offsets,
+    anchor: int = -1,
+    link: Link | None = None,
+) -> str:
+    name = _name(entry)
+    if "missing" in entry:
+        kind = "absent" if entry["missing"] == "absent" else "-"
+        return f"{name} {action} {kind} - 0 0 0 0 {stable:d} -1 0"
+    shape, is_object = entry["shape"], "object" in entry
+    children = entry.get("as", name) if is_object and "same" not in entry else "-"
+    place = "0 0" if is_object else f"{offsets(entry):d} {entry['crc']:d}"
+    ones = [1] * len(shape)
+    lists = (entry["lower"], shape, *(link.section if link else (shape, ones, shape, ones)))
+    return (
+        f"{name} {action} {entry['object' if is_object else 'type']} {children} {entry['size']:d} "
+        f"{len(shape)} {place} {stable:d} {anchor} {link.offset if link else 0} "
+        + " ".join(f"{number:d}" for numbers in lists for number in numbers)
+    )
+
+
+def _blocks(entries: Sequence[tuple[int, Entry]]) -> dict[str, Block]:
+    blocks: dict[str, Block] = {}
+    for phase, entry in entries:
+        if "missing" in entry:
+            continue
+        name, role = _name(entry), entry.get("role", "")
+        block = blocks[name] = Block(
+            name,
+            entry.get("object") or entry["type"],
+            "object" in entry,
+            entry["size"],
+            entry["shape"],
+            entry.get("strides"),
+            entry["address"],
+            role in ("pointer", "argument") and not entry.get("apart"),
+            "same" in entry,
+            phase,
+        )
+        outer, _, component = name.rpartition("%")
+        if parent := blocks.get(outer):
+            parent.components.add((component, block.address))
+        if block.strides:  # it is made contiguous, unless it is a component of what already was
+            block.can_host = not role and bool(parent and parent.can_host)
+    return blocks
+
+
+def _inputs(call: Call, offsets: Offsets) -> tuple[list[str], list[str]]:
+    entries = [
+        (phase, entry)
+        for phase, line in enumerate(call.start.entries)
+        for entry in line
+        if entry.get("missing") != "excluded"
+    ]
+    blocks = _blocks(entries)
+    links, lost = find_links(list(blocks.values()))
+    hosts = {link.host for link in links.values()}
+    regions = sorted(host for host in hosts if isinstance(host, Region))
+    numbers: dict[Block | Region | None, int] = {r: len(entries) + n for n, r in enumerate(regions)}
+    numbers |= {blocks.get(_name(entry)): number for number, (_, entry) in enumerate(entries)}
+    on_exit = {e["name"]: e.get("address") for e in call.end.entries[0]} if call.end else {}
+    lines = []
+    for _, entry in entries:
+        block, address = blocks.get(_name(entry)), entry.get("address")
+        stable = on_exit.get(entry["name"], address) == address
+        if block and (link := links.get(block)):
+            lines.append(_line(entry, "point", stable, offsets, numbers[link.host], link))
+        else:
+            action = "none" if not block else "allocate" if "role" in entry else "fixed"
+            lines.append(_line(entry, action, stable, offsets))
+    lines += [f"#memory{n} memory - - {r.size} 0 0 0 1 -1 0" for n, r in enumerate(regions)]
+    return lines, lost
+
+
+def _outputs(start: Savepoint, end: Savepoint, offsets: Offsets) -> list[str]:
+    """Here, STABLE says that the call left the field as it was, so an edit may stop using it."""
+    before = {e["name"]: e for line in start.entries for e in line}
+    lines = []
+    for entry in end.entries[0]:
+        old = before.get(entry["name"], {})
+        stable = all(old.get(key) == entry.get(key) for key in ("crc", "shape", "missing"))
+        if "missing" in entry:
+            action = "none" if entry["missing"] in NO_STORAGE else "skip"
+        else:
+            action = "fixed" if old.get("address") == entry["address"] else "fresh"
+        lines.append(_line(entry, action, stable or action == "skip", offsets))
+    return lines
+
+
+def script_for(
+    call: Call, data_name: str, offsets: Offsets = lambda entry: entry["at"], verifies: bool = False
+) -> Script:
+    """With `verifies`, the runtime compares the outputs itself."""
+    routine = call.routine
+    for savepoint in filter(None, (call.start, call.end)):
+        for records in (savepoint.contents.records, savepoint.contents.hidden):
+            last = max(records.values(), key=lambda r: r.offset + r.nbytes, default=None)
+            if last:
+                last.check_present()
+    try:
+        inputs, lost = _inputs(call, offsets)
+        header = f"{routine.site['symbol']} {routine.name} {data_name} {routine.needs_mpi:d}"
+        lines = [f"{header} {verifies:d}", str(len(inputs)), *inputs]
+        if verifies and call.end:
+            outputs = _outputs(call.start, call.end, offsets)
+            lines += [str(len(outputs)), *outputs]
+    except (KeyError, TypeError, ValueError):
+        raise call.start.index.malformed() from None
+    return Script("\n".join(lines) + "\n", lost)

@@ -1,0 +1,113 @@
+"""Replays each call: once to compare, and then to time or to perturb it."""
+
+import shutil
+import tempfile
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from fortap.replay.outputs import differences, may_be_unset
+from fortap.replay.process import Output, Replayer, ReplayError, Stage, fill_variables
+from fortap.replay.recorded import Call, obstacle, together
+from fortap.replay.spread import Spreads
+from fortap.store.diff import Comparer, Options, Report
+
+FILLS = (0xA5, 0x5A)
+_SAMPLES = 5
+
+
+@dataclass
+class Result:
+    call: Call
+    report: Report = field(default_factory=Report)
+    problem: str = ""  # why it could not be replayed
+    notes: list[str] = field(default_factory=list)
+    times: list[float] = field(default_factory=list)
+    restores: list[float] = field(default_factory=list)
+
+    @property
+    def status(self) -> str:
+        return "error" if self.problem else "different" if self.report.differences else "equal"
+
+
+class Trial:
+    def __init__(
+        self, replayer: Replayer, options: Options, repeat: int = 0, spreads: Spreads | None = None
+    ) -> None:
+        self.replayer, self.repeat = replayer, repeat
+        self.comparer = Comparer(options)
+        self.spreads = spreads
+
+    def results(self, calls: Sequence[Call]) -> Iterator[Result]:
+        for group in together(calls):
+            problem = obstacle(group)
+            with tempfile.TemporaryDirectory(prefix="fortap-") as scratch:
+                try:
+                    found = (
+                        [] if problem else self._replay(Stage(self.replayer, group, Path(scratch)))
+                    )
+                except ReplayError as error:
+                    found, problem = [], error.cause
+            yield from found or (Result(call, problem=problem) for call in group)
+
+    def _compare(self, call: Call, output: Output, fill: int | None = None) -> Report:
+        assert call.end
+        report = self.comparer.report = Report()
+        report.differences += differences(self.comparer, call.start, call.end, output.end, fill)
+        return report
+
+    def _replay(self, stage: Stage) -> list[Result]:
+        outputs = stage.run({}, quiet=False)
+        results = [
+            Result(c, self._compare(c, o)) for c, o in zip(stage.group, outputs, strict=True)
+        ]
+        for result, output, lost in zip(results, outputs, stage.lost, strict=True):
+            result.restores = output.restores
+            result.notes += [f"{name} overlaps other data, but not in the replay" for name in lost]
+        if self.spreads:
+            self._perturb(stage, outputs)
+        if any(
+            r.call.end
+            and r.report.differences
+            and may_be_unset(r.call.start, r.call.end, r.report.differences)
+            for r in results
+        ):
+            self._discount_unset(stage, results)
+        for result in results:
+            result.notes += result.call.gaps if result.report.differences else []
+        if self.repeat:
+            for result, output in zip(
+                results, stage.run({"FORTAP_REPEAT": str(self.repeat)}), strict=True
+            ):
+                result.times, result.restores = output.times, output.restores
+        return results
+
+    def _discount_unset(self, stage: Stage, results: list[Result]) -> None:
+        """An element that follows what new memory is filled with, twice, is never set."""
+        try:
+            reports = [
+                [
+                    self._compare(c, o, fill)
+                    for c, o in zip(stage.group, stage.run(fill_variables(fill)), strict=True)
+                ]
+                for fill in FILLS
+            ]
+        except ReplayError:
+            return
+        for result, *both in zip(results, *reports, strict=True):
+            worse = max(both, key=lambda report: sum(d.count + 1 for d in report.differences))
+            if worse.discounted and len(worse.differences) <= len(result.report.differences):
+                result.report = worse
+
+    def _perturb(self, stage: Stage, outputs: list[Output]) -> None:
+        assert self.spreads
+        for output in outputs:  # the next run would overwrite it
+            index = output.end.index
+            index.data_path = str(shutil.move(index.data_path, stage.folder))
+        for seed in range(1, _SAMPLES + 1):
+            try:
+                perturbed = stage.run({"FORTAP_NOISE": str(seed)})
+            except ReplayError as error:
+                raise ReplayError(f"with perturbed inputs, {error.cause}") from None
+            for plain, moved in zip(outputs, perturbed, strict=True):
+                self.spreads.add(plain.end, moved.end)

@@ -1,0 +1,191 @@
+/* Replays one call in place of the main program, if FORTAP_REPLAY names a script.
+   The script's first words are: the plan's symbol, the routine, the data file (relative to the
+   script), and 1 or 0 for whether to start MPI and whether outputs to verify follow the inputs. */
+#include "fortap.h"
+
+#include <dlfcn.h>
+#include <fcntl.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <time.h>
+#include <unistd.h>
+
+static fortap_script inputs, outputs;
+static fortap_plan_t *plan;
+static const char *routine;
+static FILE *report; /* for Python; without it, messages are for people */
+static bool failed, armed, uses_mpi;
+static int64_t repeats, runs, started_at;
+static int rounds;
+
+static int64_t now(void) {
+  struct timespec time;
+  clock_gettime(CLOCK_MONOTONIC, &time);
+  return (int64_t)time.tv_sec * 1000000000 + time.tv_nsec;
+}
+
+static int64_t number_in(const char *variable) {
+  const char *text = getenv(variable);
+  return text ? strtoll(text, NULL, 10) : 0;
+}
+
+void fortap_replay_problem(const char *kind, fortap_string name) {
+  fprintf(report ? report : stderr, report ? "%s %.*s\n" : "fortap: error: cannot replay (%s): %.*s\n",
+          kind, (int)name.length, name.bytes);
+  failed = true;
+}
+
+void fortap_replay_check(void) {
+  if (failed) exit(2);
+}
+
+static void refuse(const char *kind, const char *what) {
+  fortap_replay_problem(kind, fortap_string_of(what));
+  fortap_replay_check();
+}
+
+/* The runtime is not linked with MPI, and uses it only if the program has it. */
+static void call_mpi(const char *name, void *first, void *second) {
+  int (*function)(void *, void *);
+  *(void **)&function = dlsym(RTLD_DEFAULT, name);
+  if (function) function(first, second);
+}
+
+int fortap_mpi_size(void) {
+  int started = 0, ended = 0;
+  fortap_job job;
+  call_mpi("MPI_Initialized", &started, NULL);
+  call_mpi("MPI_Finalized", &ended, NULL);
+  if (!started || ended) return 0;
+  fortap_job_from_environment(&job);
+  free(job.identity.bytes);
+  return job.size > 0 ? (int)job.size : 1;
+}
+
+static char *read_whole(const char *path) {
+  struct stat about;
+  FILE *file = fopen(path, "r");
+  char *text = file && fstat(fileno(file), &about) == 0 ? calloc((size_t)about.st_size + 1, 1) : NULL;
+  if (!text || fread(text, 1, (size_t)about.st_size, file) != (size_t)about.st_size) refuse("script", path);
+  fclose(file);
+  return text;
+}
+
+static const char *read_script(const char *stem) {
+  fortap_job job;
+  fortap_text path = {0};
+  fortap_job_from_environment(&job);
+  fortap_text_add(&path, stem);
+  if (access(stem, F_OK) && job.rank >= 0) { /* one for each rank */
+    fortap_text_add(&path, ".");
+    fortap_text_integer(&path, job.rank);
+  }
+  char *text = read_whole(path.bytes), *symbol = fortap_next_word(&text);
+  routine = fortap_next_word(&text);
+  const char *data_name = fortap_next_word(&text), *slash = strrchr(path.bytes, '/');
+  size_t folder_length = slash ? (size_t)(slash + 1 - path.bytes) : 0;
+  uses_mpi = *fortap_next_word(&text) == '1';
+  bool verifies = *fortap_next_word(&text) == '1';
+  fortap_text_add(&path, ".report");
+  if (!verifies && (report = fopen(path.bytes, "w"))) setvbuf(report, NULL, _IOLBF, 0);
+  fortap_text_cut(&path, folder_length);
+  fortap_text_add(&path, data_name);
+  int data = open(path.bytes, O_RDONLY | O_CLOEXEC);
+  if (data < 0 || !fortap_script_read(&inputs, &text, data)) refuse("script", stem);
+  if (verifies && !fortap_script_read(&outputs, &text, data)) refuse("script", stem);
+  if (verifies) fortap_verify_begin(&outputs);
+  return symbol;
+}
+
+/* With MALLOC_PERTURB_, glibc fills new memory with that byte's complement. Filling the stack
+   too shows which outputs the routine never set. -1: no filling. */
+int fortap_replay_fill(void) {
+  int64_t given = number_in("MALLOC_PERTURB_");
+  return given ? ~given & 255 : -1;
+}
+
+__attribute__((noinline)) static void fill_stack(void) {
+  if (fortap_replay_fill() < 0) return;
+  volatile char below[256 << 10];
+  for (size_t i = 0, fill = (size_t)fortap_replay_fill(); i < sizeof below; i++) below[i] = (char)fill;
+}
+
+/* Returns if there is nothing to replay, or if the routine is inside the main program. */
+void fortap_main(const char *mark) {
+  (void)mark; /* it only lets `fortap replay` see that a program has this hook */
+  const char *script = getenv("FORTAP_REPLAY");
+  fortap_lock();
+  fortap_replaying = script && *script;
+  if (!fortap_replaying) fortap_expect_sites();
+  fortap_unlock();
+  if (!fortap_replaying) return;
+  const char *symbol = read_script(script);
+  if (!fortap_find_symbol(symbol)) refuse("absent", routine);
+  plan = fortap_load_plan(symbol);
+  const char *about = strchr(plan->site, '|') + 1;
+  const char *obstacle = fortap_site_value(about, ";obstacle="), *entry = fortap_site_value(about, ";entry=");
+  if (*obstacle) refuse("obstacle", obstacle);
+  if (uses_mpi) call_mpi("MPI_Init", NULL, NULL);
+  repeats = number_in("FORTAP_REPEAT");
+  fortap_procedure start = *entry ? fortap_find_symbol(entry) : NULL;
+  fill_stack();
+  if (start) start();
+}
+
+bool fortap_replay_is(fortap_string name) { return fortap_replaying && fortap_string_is(name, routine); }
+
+fortap_plan_t *fortap_replay_plan(void) { return plan; }
+
+bool fortap_replay_captures(const char *name) {
+  if (!armed || strcmp(name, routine)) return false;
+  armed = false;
+  return true;
+}
+
+bool fortap_replay_absent(fortap_string name) {
+  const fortap_entry *entry = fortap_script_find(&inputs, name);
+  return entry && strcmp(entry->type, "absent") == 0;
+}
+
+static void note_time(const char *what) {
+  int64_t elapsed = now() - started_at;
+  if (report) fprintf(report, "%s %lld\n", what, (long long)elapsed);
+  else if (*what == 't') printf("%lld.%06lld ms\n", (long long)(elapsed / 1000000), (long long)(elapsed % 1000000));
+}
+
+/* The first run is captured, to be compared. Any further ones are timed. Never returns false. */
+bool fortap_replay_next(void) {
+  if (runs > 1) note_time("time");
+  if (runs++ > repeats) {
+    bool equal = !fortap_verifying() || fortap_verify_end();
+    if (report) fputs("done 0\n", report);
+    if (uses_mpi) call_mpi("MPI_Finalize", NULL, NULL);
+    exit(!equal);
+  }
+  fortap_restore_begin(&inputs, (uint64_t)number_in("FORTAP_NOISE"));
+  rounds = 0;
+  started_at = now();
+  return true;
+}
+
+/* True for as long as the caller must describe the arguments again. */
+bool fortap_restoring(void) {
+  if (rounds++) {
+    for (const fortap_scope *scope = plan->scopes; scope; scope = scope->next)
+      if (scope->visit) fortap_walk_scope(scope);
+    fortap_walk_end();
+  }
+  if (rounds == 1 || fortap_restore_again()) {
+    fortap_walk_begin(FORTAP_RESTORE, plan->in_sight);
+    return true;
+  }
+  note_time("restored");
+  armed = runs == 1;
+  started_at = now();
+  fill_stack();
+  return false;
+}
+
+void fortap_discard_data(const void *result) { (void)result; }

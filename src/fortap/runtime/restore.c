@@ -1,0 +1,196 @@
+/* Gives each member the storage and the bytes that it had in the capture.
+   A pointer into something else needs that to be in place first. If it is not, the pointer
+   makes do for now, and the whole walk is repeated until nothing has moved. */
+#include "fortap.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+enum { CHUNK = 512 << 10, MOST_ROUNDS = 100 };
+
+int64_t fortap_restoration;
+static fortap_script *script;
+static uint64_t noise;
+static bool unsettled;
+static int rounds;
+
+static fortap_entry *pending; /* of the allocatable or pointer in hand */
+static bool accepted, in_the_way, last_attempt;
+
+static bool is(const fortap_entry *entry, const char *action) { return strcmp(entry->action, action) == 0; }
+
+void fortap_restore_begin(fortap_script *inputs, uint64_t noise_seed) {
+  script = inputs;
+  noise = noise_seed;
+  fortap_restoration++;
+}
+
+bool fortap_restore_again(void) {
+  bool again = unsettled;
+  unsettled = false;
+  rounds = again ? rounds + 1 : 0;
+  if (rounds > MOST_ROUNDS) fortap_replay_problem("tangled", fortap_string_of("pointers"));
+  fortap_replay_check();
+  return again;
+}
+
+/* Moves each finite number that is not zero one step up or down, or leaves it. */
+#define PERTURB(word, exponent)                                                     \
+  for (size_t at = 0; at < length; at += sizeof(word)) {                            \
+    word bits;                                                                      \
+    memcpy(&bits, bytes + at, sizeof bits);                                         \
+    word moved = (word)(bits + (noise = fortap_key(noise, 1)) % 3 - 1);             \
+    bool normal = (bits & exponent) && (bits & exponent) != exponent;               \
+    if (normal && (moved & exponent) != exponent) memcpy(bytes + at, &moved, sizeof bits); \
+  }
+
+static void perturb(const fortap_entry *entry, char *bytes, size_t length) {
+  int64_t size = strcmp(entry->type, "real") == 0 ? entry->size : strcmp(entry->type, "complex") == 0 ? entry->size / 2 : 0;
+  if (size == 4) PERTURB(uint32_t, UINT32_C(0x7f800000))
+  if (size == 8) PERTURB(uint64_t, UINT64_C(0x7ff0000000000000))
+}
+
+static void fill(const fortap_entry *entry, const fortap_member *member) {
+  static char buffer[CHUNK];
+  fortap_stream stream;
+  uint32_t crc = 0;
+  bool whole = true;
+  fortap_stream_of(&stream, &member->array);
+  for (size_t done = 0, length; whole && done < stream.size; done += length) {
+    char *to = stream.rank ? buffer : (char *)stream.address + done;
+    length = stream.size - done < CHUNK ? stream.size - done : CHUNK;
+    whole = fortap_entry_read(script, entry, done, length, to, &crc);
+    if (noise) perturb(entry, to, length);
+    if (stream.rank) fortap_stream_fill(&stream, done, length, buffer);
+  }
+  if (!whole || crc != entry->crc) fortap_replay_problem("damaged", member->name);
+}
+
+static bool is_placed(const fortap_entry *entry) { return entry->placed_in == fortap_restoration; }
+
+static const char *place(fortap_entry *entry, const fortap_member *member) {
+  bool moved = entry->address != member->array.address;
+  if (is_placed(entry) && moved && entry->is_anchor) unsettled = true;
+  if (!member->object && (moved || !is_placed(entry))) fill(entry, member);
+  entry->address = member->array.address;
+  entry->size_now = (int64_t)member->array.element_size;
+  entry->placed_in = fortap_restoration;
+  return *entry->children == '-' ? NULL : entry->children;
+}
+
+/* Offsets into an object hold only while its type has the layout that it had. */
+static bool layout_holds(const fortap_entry *entry, const fortap_member *member) {
+  int64_t size = (int64_t)member->array.element_size;
+  const fortap_entry *anchor = entry->anchor < 0 ? NULL : &script->entries[entry->anchor];
+  if (!anchor || !fortap_pointing) return true;
+  if (!is_placed(anchor)) return size <= entry->size;
+  if (!entry->rank && !entry->delta && !is(anchor, "memory")) return true;
+  return size == entry->size && anchor->size_now == anchor->size;
+}
+
+const char *fortap_restore_member(const fortap_member *member, bool dynamic) {
+  fortap_entry *entry = dynamic ? pending : fortap_script_find(script, member->name);
+  if (member->reason.length && !dynamic) return NULL;
+  if (!entry) fortap_replay_problem("needs", member->name);
+  if (!entry || is(entry, "skip")) return NULL;
+  in_the_way = true;
+  if (!is(entry, "none") && fortap_entry_fits(entry, member) && layout_holds(entry, member)) {
+    accepted = true;
+    return place(entry, member);
+  }
+  if (!dynamic && !is(entry, "none")) fortap_replay_problem("changed", member->name);
+  return NULL;
+}
+
+static char *spare_memory(fortap_entry *entry, int64_t size) {
+  if (!entry->spare && !(entry->spare = calloc((size_t)size + 128, 1))) fortap_replay_problem("memory", fortap_string_of(entry->name));
+  fortap_replay_check();
+  return entry->spare + -(uintptr_t)entry->spare % 64;
+}
+
+/* A polymorphic variable takes its type from fortap_current. */
+static void box(const fortap_entry *entry, const char *address) {
+  static fortap_text sample; /* for SOURCE= to copy */
+  const fortap_type *type = fortap_type_named(fortap_string_of(entry->type));
+  while (!address && !type && (int64_t)sample.length <= entry->size && !sample.failed) fortap_text_add(&sample, " ");
+  fortap_address = address ? address : sample.bytes;
+  if (type) fortap_box_object(type, address);
+  for (int n = 1; !type && fortap_intrinsic_types[n]; n++)
+    if (strcmp(entry->type, fortap_intrinsic_types[n]) == 0) fortap_box_intrinsic(n, entry->size);
+}
+
+static void point_at(const fortap_entry *entry, const char *address, bool whole) {
+  for (int d = 0; d < entry->rank; d++) {
+    fortap_box[d] = whole ? entry->extent[d] : entry->box[d];
+    fortap_first[d] = whole ? 1 : entry->first[d];
+    fortap_last[d] = whole ? entry->extent[d] : entry->last[d];
+    fortap_step[d] = whole ? 1 : entry->step[d];
+  }
+  box(entry, address);
+  fortap_pointing = true;
+}
+
+static void make(const fortap_entry *entry, int attempt) {
+  /* An empty array has no dynamic type on record, so any that fits will do. */
+  bool empty = false;
+  for (int d = 0; d < entry->rank; d++) empty |= !entry->extent[d];
+  last_attempt = !empty || !fortap_type_number(attempt + 1);
+  const fortap_type *other = empty && attempt > 1 ? fortap_type_number(attempt - 1) : NULL;
+  if (other) fortap_box_object(other, NULL);
+  else box(entry, NULL);
+  fortap_making = true;
+}
+
+static void aim(fortap_entry *entry) {
+  fortap_entry *anchor = &script->entries[entry->anchor];
+  if (is(anchor, "memory") && !is_placed(anchor)) {
+    anchor->address = spare_memory(anchor, anchor->size);
+    anchor->size_now = anchor->size;
+    anchor->placed_in = fortap_restoration;
+  }
+  if (is_placed(anchor)) {
+    point_at(entry, anchor->address + entry->delta, false);
+    return;
+  }
+  unsettled = true;
+  int64_t size = entry->size;
+  for (int d = 0; d < entry->rank; d++) size *= entry->extent[d];
+  /* What it points into may be reachable only through it. */
+  if (*entry->children != '-') point_at(entry, spare_memory(entry, size), true);
+  else accepted = fortap_freeing = true;
+}
+
+/* Tells generated code what to do to an allocatable or a pointer. False once it is done. */
+bool fortap_restore_attempt(fortap_string name, fortap_string traits, int attempt) {
+  bool is_pointer = fortap_has_word(traits, "pointer");
+  if (attempt == 0) {
+    accepted = in_the_way = last_attempt = false;
+    if (!(pending = fortap_script_find(script, name))) fortap_replay_problem("needs", name);
+    if (!pending || is(pending, "skip")) return false;
+    for (int d = 0; d < FORTAP_MAX_RANK; d++) {
+      fortap_lower[d] = d < pending->rank ? pending->lower[d] : 1;
+      fortap_upper[d] = d < pending->rank ? pending->lower[d] + pending->extent[d] - 1 : 1;
+      fortap_box[d] = fortap_first[d] = fortap_last[d] = fortap_step[d] = 1;
+    }
+    fortap_length = pending->size / (strcmp(pending->type, "ucs4") == 0 ? 4 : 1);
+    bool reusable = is_placed(pending) || (pending->address && pending->stable);
+    last_attempt = is_pointer;
+    if (!is_pointer) return true; /* first see what is there */
+    if (is(pending, "none")) accepted = fortap_freeing = true;
+    else if (fortap_has_word(traits, "apart")) last_attempt = false;
+    else if (is(pending, "point")) aim(pending);
+    else if (reusable) point_at(pending, pending->address, true);
+    else make(pending, 1);
+    if (!last_attempt && !accepted && !is_placed(pending)) fortap_freeing = true;
+    return true;
+  }
+  if (accepted || (is(pending, "none") && !in_the_way)) return false;
+  if (last_attempt) {
+    fortap_replay_problem("changed", name);
+    return false;
+  }
+  fortap_freeing = in_the_way;
+  in_the_way = false;
+  if (!is(pending, "none")) make(pending, attempt);
+  return true;
+}

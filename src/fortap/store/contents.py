@@ -1,0 +1,93 @@
+"""The fields of one savepoint, and the names that they go by."""
+
+import re
+from collections.abc import Iterable
+from typing import Any, NamedTuple
+
+from fortap.store.index import Index
+from fortap.store.record import Bounds, Record, bounds_of, record_from
+
+NO_STORAGE = ("absent", "unallocated", "unassociated")  # states of the program, not omissions
+_STEP = re.compile(r"[%(]")
+
+
+class Structure(NamedTuple):
+    """Data of derived type. Its components are fields of their own."""
+
+    name: str
+    type_name: str
+    shape: tuple[int, ...]
+    bounds: Bounds
+    same: str  # a pointer to what was recorded under this other name
+    alias: str  # its components are named after this, since its own name is very long
+
+
+Found = Record | Structure | str | None  # a str is the reason why there is no data
+
+
+def decoded(escaped: str) -> str:
+    """The runtime writes each byte as the code point of the same number."""
+    if escaped.isascii():
+        return escaped
+    return escaped.encode("latin-1").decode("utf-8", "surrogateescape")
+
+
+def _split(name: str) -> tuple[str, str]:
+    step = _STEP.search(name)
+    return (name[: step.start()], name[step.start() :]) if step else (name, "")
+
+
+class Contents:
+    """A variable is stored with its owner, as `module::name`, and shown without where it can be."""
+
+    def __init__(self, index: Index, entries: Iterable[dict[str, Any]]) -> None:
+        self.records: dict[str, Record] = {}
+        self.hidden: dict[str, Record] = {}  # the bytes that intent(out) fields had on entry
+        self.missing: dict[str, str] = {}
+        self.structures: dict[str, Structure] = {}
+        self.full_names: list[str] = []
+        self._short: dict[str, str] = {}
+        for entry in entries:
+            stored = decoded(entry["name"])
+            name = self._learn(stored)
+            if entry.get("hidden"):
+                if "type" in entry:
+                    self.hidden[name] = record_from(index, name, entry)
+                continue
+            self.full_names.append(stored.lstrip(":"))
+            if "missing" in entry:
+                self.missing[name] = decoded(entry["missing"])
+            elif "object" in entry:
+                shape, same = tuple(entry["shape"]), self._learn(entry.get("same", ""))
+                bounds, alias = bounds_of(entry["lower"], shape), entry.get("as", "")
+                self.structures[name] = Structure(name, entry["object"], shape, bounds, same, alias)
+            else:
+                self.records[name] = record_from(index, name, entry)
+
+    def _learn(self, stored: str) -> str:
+        if "::" not in stored or stored.startswith("::"):
+            return stored.lstrip(":")
+        variable, rest = _split(stored)
+        return self._short.setdefault(variable, variable.rpartition("::")[2]) + rest
+
+    def shown(self, name: str) -> str:
+        if "::" not in name:
+            return name
+        variable, rest = _split(name)
+        return self._short.get(variable, variable) + rest
+
+    def find(self, name: str) -> Found:
+        """By its short or its full name, and through any pointer that leads to it."""
+        name, done = self.shown(name), 0
+        for _ in range(len(name) + 1):
+            for table in (self.records, self.missing, self.structures):
+                if name in table:
+                    return table[name]
+            for step in _STEP.finditer(name, done):
+                link = self.structures.get(name[: step.start()])
+                if link and (other := link.same or link.alias):
+                    name, done = other + name[step.start() :], len(other) + 1
+                    break
+            else:
+                break
+        return None
