@@ -239,6 +239,36 @@ def test_aliases_and_overlapping_sections(project):
     assert after["table"].tolist() == [1, 0, 1, 1, 0, 1]
 
 
+def test_pointers_onto_components_and_strings(project):
+    text = """
+        module m
+          type point
+            real(8) :: x, y
+            character(3) :: name
+          end type
+          type(point), target :: points(3)
+          real(8), pointer :: ys(:)
+          character(:), pointer :: word
+          character(:), allocatable :: words(:)
+        contains
+          subroutine s()
+            ys = ys*2
+            points%x = points%y + len(word)
+            words = [words, points(2)%name]
+          end subroutine
+        end module
+        use m
+        points = [point(1, 2, 'a'), point(3, 4, 'bcd'), point(5, 6, 'e')]
+        ys => points%y; allocate (word, source='four'); words = ['xyz']
+        call s()
+        print *, points%x
+        end
+    """
+    before, after = project.replayed(text, "--routine s").savepoints
+    assert before["ys"].tolist() == [2, 4, 6] and before["word"] == "four"
+    assert after["points%x"].tolist() == [8, 12, 16] and after["words"].tolist() == [b"xyz", b"bcd"]
+
+
 def test_cycles_and_long_lists(project):
     text = """
         module m

@@ -214,6 +214,14 @@ def test_a_routine_that_stops_hangs_or_writes_files(project):
     project.fortap("replay capture p.f90 --call 2 --cwd .")
 
 
+def test_an_output_that_depends_on_the_clock_is_explained(project):
+    text = "subroutine s(x, ticks)\ninteger(8) ticks\nx = 1\ncall system_clock(ticks)\nend\n"
+    project.capture(text + "integer(8) t\ncall s(x, t)\nend\n", "--routine s")
+    assert "ticks varies between replays" in project.fortap("replay capture p.f90", status=1).stdout
+    assert "apart from 1 left out" in project.fortap("replay capture p.f90 --ignore 'tick*'").stdout
+    assert "no field has that name" in project.error("replay capture p.f90 --ignore tock")
+
+
 def test_arguments_of_every_form_replay(project):
     text = """
         subroutine s(n, a, b, word, words, flag, p, grown, *)

@@ -1,7 +1,9 @@
 """The directory for what can be made again: the index of sources, plans and the built runtime."""
 
-import hashlib
+import marshal
 import os
+import zlib
+from typing import Any
 
 from fortap.errors import FortapError
 
@@ -21,6 +23,8 @@ def directory(purpose: str) -> str:
 
 
 def digest(*parts: object) -> str:
+    import hashlib  # it takes long to load, and most starts of the launcher need none
+
     state = hashlib.sha256()
     for part in parts:
         data = part if isinstance(part, bytes) else ascii(part).encode()
@@ -50,6 +54,33 @@ def write(path: str, data: bytes) -> None:
     with open(draft, "wb") as file:
         file.write(data)
     os.replace(draft, path)
+
+
+def entry(purpose: str, key: object) -> str:
+    return f"{directory(purpose)}/{zlib.crc32(ascii(key).encode()):08x}"
+
+
+def remember(purpose: str, key: object, value: tuple[Any, ...]) -> None:
+    write(entry(purpose, key), marshal.dumps((ascii(key), value)))
+
+
+def recall(purpose: str, key: object) -> tuple[Any, ...]:
+    """Empty if nothing is kept under that key."""
+    try:
+        with open(entry(purpose, key), "rb") as file:
+            kept, value = marshal.loads(file.read())
+    except (OSError, ValueError, EOFError, TypeError):
+        return ()
+    return tuple(value) if kept == ascii(key) else ()
+
+
+def signature(path: str) -> tuple[int, ...]:
+    """Changes when the file does. Empty if there is none."""
+    try:
+        about = os.stat(path)
+    except OSError:
+        return ()
+    return about.st_ctime_ns, about.st_size
 
 
 class Lock:

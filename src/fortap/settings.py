@@ -3,7 +3,7 @@
 import os
 import re
 from collections.abc import Mapping
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from fortap.errors import FortapError, Location, suggestion
 from fortap.source.flags import arguments
@@ -40,6 +40,22 @@ class Settings(NamedTuple):
     store: str = "capture"
     source: tuple[str, ...] = ()
     fflags: tuple[str, ...] = ()
+
+
+_SCOPED = ("when", "meta", "extent")
+
+
+def plain_fields(settings: Settings) -> tuple[Any, ...]:
+    plain: dict[str, Any] = {key: tuple(map(tuple, getattr(settings, key))) for key in _SCOPED}
+    return tuple(settings._replace(**plain))
+
+
+def from_plain_fields(fields: tuple[Any, ...]) -> Settings:
+    settings = Settings(*fields)
+    named: dict[str, Any] = {
+        key: tuple(map(Scoped._make, getattr(settings, key))) for key in _SCOPED
+    }
+    return settings._replace(**named)
 
 
 def names_routine(request: str, qualified: str) -> bool:
@@ -116,7 +132,7 @@ def _value(key: str, given: object, base: str) -> object:
         return tuple(text.strip().lower() for text in texts)
     if key in ("calls", "ranks"):
         return _selection(key, ",".join(texts).strip(), lowest=int(key == "calls"))
-    if key in ("when", "meta", "extent"):
+    if key in _SCOPED:
         return tuple(_scoped(key, text) for text in texts)
     if key in ("source", "granule"):
         return tuple(os.path.normpath(os.path.join(base, text)) if base else text for text in texts)

@@ -67,7 +67,7 @@ def _rewrite(
 def compile_and_link(
     command: Command, candidates: list[str], settings: Settings | None, roster: Roster
 ) -> int:
-    program = program_for(command, settings)
+    program = program_for(command, settings, roster)
     rewritten = _rewrite(command, candidates, program, settings, roster) if settings else {}
     with tempfile.TemporaryDirectory(prefix="fortap-") as scratch:
         copies = {

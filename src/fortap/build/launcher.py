@@ -9,10 +9,18 @@ import signal
 from collections.abc import Sequence
 from typing import NoReturn
 
+from fortap import cache
 from fortap.build.command import Command, read_command
 from fortap.build.roster import Roster, may_hold_target, remember_preprocessing, roster_for, stem_of
 from fortap.errors import FortapError
-from fortap.settings import CONFIG_NAME, Settings, find_config, read_config
+from fortap.settings import (
+    CONFIG_NAME,
+    Settings,
+    find_config,
+    from_plain_fields,
+    plain_fields,
+    read_config,
+)
 from fortap.source.search import may_be_main
 
 _MAKES_NO_CODE = frozenset(
@@ -38,10 +46,18 @@ def _is_probe(command: Command) -> bool:
     return any(map(_PROBE.search, places)) or output.endswith(("/conftest", "/conftest.o"))
 
 
+def _read_once(path: str) -> Settings:
+    """Loading the TOML parser would take a quarter of the launcher's time."""
+    key = path, cache.signature(path), cache.signature(__file__), Settings._fields
+    if not (fields := cache.recall("settings", key)):
+        cache.remember("settings", key, fields := plain_fields(read_config(path)))
+    return from_plain_fields(fields)
+
+
 def _settings(command: Command) -> Settings | None:
     for start in (".", *(os.path.dirname(source) for source in command.sources)):
         if path := find_config(start):
-            settings = read_config(path)
+            settings = _read_once(path)
             if not settings.routine and not settings.granule:
                 remedy = 'Add a line such as: routine = ["relax"]'
                 raise FortapError(f"{path} names nothing to capture", remedy)

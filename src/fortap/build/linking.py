@@ -9,9 +9,8 @@ from typing import NamedTuple
 
 from fortap.build.command import Command
 from fortap.build.copies import portable_flags
-from fortap.build.objects import check
 from fortap.capture import symbols
-from fortap.source.compiler import c_compiler, execute
+from fortap.source.compiler import c_compiler, check, execute
 
 _SHARED = re.compile(r"\.(so(\.\d+)*|dylib)$")
 

@@ -4,7 +4,6 @@ import graphlib
 import os
 import re
 import subprocess
-import sys
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from dataclasses import dataclass
@@ -18,18 +17,10 @@ from fortap.model.index import Summary
 from fortap.model.program import Program
 from fortap.model.scope import MISSING_MODULE_REMEDY
 from fortap.parallel import with_progress, worker_count
-from fortap.source.compiler import c_compiler, execute
+from fortap.source.compiler import c_compiler, check, execute
 from fortap.source.flags import arguments
 
 LINK_ONLY = re.compile(r"-[lL]|-Wl,|-Xlinker|$")
-
-
-def check(result: "subprocess.CompletedProcess[bytes]", cause: str, where: Location | None) -> None:
-    sys.stderr.buffer.write(result.stdout + result.stderr)
-    sys.stderr.flush()
-    if result.returncode:
-        remedy = "See the messages above. The build's own flags and libraries go in --fflags."
-        raise FortapError(cause, remedy, where)
 
 
 @dataclass

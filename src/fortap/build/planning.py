@@ -3,10 +3,12 @@
 import contextlib
 import os
 import shutil
+import time
 from collections.abc import Sequence
 
+from fortap import cache
 from fortap.build.command import Command
-from fortap.build.roster import Roster, flags_for_others, signature, stem_of
+from fortap.build.roster import Roster, flags_for_others, kept_roster, stem_of
 from fortap.capture.targets import Target, definitions_of, granule_paths, targets_in
 from fortap.errors import FortapError
 from fortap.model.program import Program
@@ -29,7 +31,9 @@ def compiler_of(command: Command) -> Compiler:
     return named_compiler(words)
 
 
-def _include_dirs(given: Sequence[str], files: Sequence[str], sources: Sequence[str]) -> list[str]:
+def _include_dirs(
+    given: Sequence[str], files: Sequence[str], sources: Sequence[str]
+) -> tuple[str, ...]:
     """Those that matter, and those that other parts of the build must be using."""
     by_name: dict[str, list[str]] = {}
     for path in files:
@@ -54,30 +58,50 @@ def _include_dirs(given: Sequence[str], files: Sequence[str], sources: Sequence[
                 if included not in seen and os.path.isfile(included):
                     seen.add(included)
                     pending.append(included)
-    return [*(folder for folder in dict.fromkeys(given) if folder in used), *sorted(guessed)]
+    return (*(folder for folder in dict.fromkeys(given) if folder in used), *sorted(guessed))
 
 
-def program_for(command: Command, settings: Settings | None) -> Program:
+def _sources(command: Command, settings: Settings | None) -> tuple[list[str], list[str]]:
+    """All files, and the Fortran among them."""
+    files = list(find_files(settings.source if settings else (), lambda _: True))
+    # Of two files that define the same thing, the build more likely uses the one nearby.
+    near = [os.path.dirname(os.path.abspath(path)) for path in command.sources]
+    return files, sorted(
+        filter(is_fortran, files), key=lambda path: os.path.dirname(path) not in near
+    )
+
+
+def program_for(command: Command, settings: Settings | None, roster: Roster) -> Program:
     """The command's own sources are read with its flags, exactly."""
+    flags = flags_for_others(command, settings)
 
     def sources() -> list[str]:
-        files = list(find_files(settings.source if settings else (), lambda _: True))
-        paths = [path for path in files if is_fortran(path)]
-        folders = _include_dirs(program.flags.include_dirs, files, paths)
-        program.flags = program.flags._replace(include_dirs=tuple(folders))
-        # Of two files that define the same thing, the build more likely uses the one nearby.
-        near = [os.path.dirname(os.path.abspath(path)) for path in command.sources]
-        return sorted(paths, key=lambda path: os.path.dirname(os.path.abspath(path)) not in near)
+        files, paths = _sources(command, settings)
+        if not roster.made_at:
+            program.flags = flags._replace(
+                include_dirs=_include_dirs(flags.include_dirs, files, paths)
+            )
+        return paths
 
     exact = {os.path.realpath(path): command.flags for path in command.sources}
-    program = Program(sources, compiler_of(command), flags_for_others(command, settings), exact)
+    known = flags._replace(include_dirs=roster.include_dirs)
+    program = Program(sources, compiler_of(command), known, exact, dict(roster.modules))
     return program
 
 
-def make_roster(command: Command, settings: Settings) -> Roster:
+def shared_roster(command: Command, settings: Settings, key: tuple[object, ...]) -> Roster:
+    """Commands whose flags differ only in directories that hold no includes have the same."""
+    flags, (files, paths) = flags_for_others(command, settings), _sources(command, settings)
+    flags = flags._replace(include_dirs=_include_dirs(flags.include_dirs, files, paths))
+    program = Program(lambda: paths, compiler_of(command), flags)
+    return kept_roster(
+        (*key, "shared", flags), command.sources, lambda: _make_roster(program, settings)
+    )
+
+
+def _make_roster(program: Program, settings: Settings) -> Roster:
     """A routine that cannot be planned is passed over: compiling its own file reports why."""
-    program = program_for(command, settings)
-    program.exact_flags.clear()
+    started = time.time_ns()
     analysis, targets = Analysis(Types(program)), list[Target]()
     defined = definitions_of(program, settings.routine)
     paths = [path for found in defined.values() for path, _ in found]
@@ -93,6 +117,13 @@ def make_roster(command: Command, settings: Settings) -> Roster:
     return Roster(
         frozenset((owner.kind, owner.name) for owner in owners),
         frozenset(map(stem_of, homes)),
-        tuple((path, signature(path)) for path in map(os.path.abspath, {*read, *paths})),
+        tuple((path, cache.signature(path)) for path in map(os.path.abspath, {*read, *paths})),
         frozenset(program.missed | unknown),
+        started,
+        program.flags.include_dirs,
+        tuple(
+            (key, path)
+            for key, path in program.module_paths.items()
+            if key not in program.doubts and path in read
+        ),
     )

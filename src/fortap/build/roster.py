@@ -4,10 +4,9 @@ Finding out takes a plan of the whole program. It is made once and kept, so that
 needs no edit reaches its compiler without the parser.
 """
 
-import marshal
 import os
 import re
-import time
+from collections.abc import Callable
 from typing import NamedTuple
 
 from fortap import cache
@@ -17,15 +16,15 @@ from fortap.source.flags import Flags, read_flags
 from fortap.source.search import may_define
 from fortap.source.text import read_text
 
-Signature = tuple[int, int] | None
-
 
 class Roster(NamedTuple):
     owners: frozenset[tuple[str, str]] = frozenset()  # kind and scope
     stems: frozenset[str] = frozenset()  # of the files that may hold one, or a main program
-    rests_on: tuple[tuple[str, Signature], ...] = ()
+    rests_on: tuple[tuple[str, tuple[int, ...]], ...] = ()
     missed: frozenset[str] = frozenset()  # a file that mentions one of these may change the plan
     made_at: int = 0
+    include_dirs: tuple[str, ...] = ()
+    modules: tuple[tuple[str, str], ...] = ()  # and their files, so that an edit needs no index
 
 
 def stem_of(path: str) -> str:
@@ -38,39 +37,21 @@ def may_hold_target(path: str, settings: Settings, flags: Flags) -> bool:
     return stem_of(path) in map(stem_of, settings.granule) or may_define(path, names, flags)
 
 
-def signature(path: str) -> Signature:
-    try:
-        about = os.stat(path)
-    except OSError:
-        return None
-    return about.st_ctime_ns, about.st_size
-
-
-def _note_for(output: str) -> str:
-    return f"{cache.directory('preprocessed')}/{cache.digest(os.path.abspath(output))}"
-
-
 def remember_preprocessing(command: Command) -> None:
     """With Ninja, CMake gives the defines only to a separate preprocessing step."""
     if (output := command.value("-o")) and command.value("-E") is not None:
-        cache.write(_note_for(output), marshal.dumps(command.flags.macros))
-
-
-def _read(path: str) -> tuple[object, ...]:
-    try:
-        with open(path, "rb") as file:
-            return tuple(marshal.loads(file.read()))
-    except (OSError, ValueError, EOFError, TypeError):
-        return ()
+        cache.remember("preprocessed", os.path.abspath(output), command.flags.macros)
 
 
 def flags_for_others(command: Command, settings: Settings | None) -> Flags:
     """The best guess at how the build reads the files that this command does not compile."""
     flags, given = command.flags, read_flags(settings.fflags if settings else ())
     first = command.sources[0] if command.sources else ""
-    earlier = _read(_note_for(first)) if flags.preprocess is False else ()
+    earlier = (
+        cache.recall("preprocessed", os.path.abspath(first)) if flags.preprocess is False else ()
+    )
     return flags._replace(
-        macros=(*map(str, earlier), *flags.macros, *given.macros),
+        macros=(*earlier, *flags.macros, *given.macros),
         include_dirs=tuple(map(os.path.abspath, (*flags.include_dirs, *given.include_dirs))),
         others=tuple(word for word in flags.others if not word.startswith(("-O", "-m", "-fP"))),
         fixed_for=os.path.splitext(first)[1] if flags.fixed is not None else "",
@@ -80,10 +61,12 @@ def flags_for_others(command: Command, settings: Settings | None) -> Flags:
 
 
 def _is_current(roster: Roster, sources: list[str]) -> bool:
-    if any(signature(path) != known for path, known in roster.rests_on):
+    if any(cache.signature(path) != known for path, known in roster.rests_on):
         return False
     for path in sources:
-        if (signature(path) or (0,))[0] >= roster.made_at and stem_of(path) not in roster.stems:
+        if (cache.signature(path) or (0,))[0] >= roster.made_at and stem_of(
+            path
+        ) not in roster.stems:
             text = read_text(path).lower()
             named = re.findall(r"(?:module|subroutine|function|extends)[ \t(]+(\w+)", text)
             if not roster.missed.isdisjoint(named):
@@ -91,22 +74,24 @@ def _is_current(roster: Roster, sources: list[str]) -> bool:
     return True
 
 
-def roster_for(command: Command, settings: Settings) -> Roster:
-    flags = flags_for_others(command, settings)
-    key = cache.digest(signature(__file__), settings, command.words[0], flags)
-    path = f"{cache.directory('rosters')}/{key}"
-
+def kept_roster(key: object, sources: list[str], make: Callable[[], Roster]) -> Roster:
     def kept() -> Roster | None:
-        roster = Roster(*fields) if (fields := _read(path)) else None  # type: ignore[arg-type]
-        return roster if roster and _is_current(roster, command.sources) else None
+        roster = Roster(*fields) if (fields := cache.recall("rosters", key)) else None
+        return roster if roster and _is_current(roster, sources) else None
 
     if roster := kept():
         return roster
-    with cache.Lock(path):
+    with cache.Lock(cache.entry("rosters", key)):
         if not (roster := kept()):
-            from fortap.build.planning import make_roster
-
-            started = time.time_ns()
-            roster = make_roster(command, settings)._replace(made_at=started)
-            cache.write(path, marshal.dumps(tuple(roster)))
+            cache.remember("rosters", key, tuple(roster := make()))
     return roster
+
+
+def roster_for(command: Command, settings: Settings) -> Roster:
+    def make() -> Roster:
+        from fortap.build.planning import shared_roster
+
+        return shared_roster(command, settings, key[:-1])
+
+    key = cache.signature(__file__), settings, command.words[0], flags_for_others(command, settings)
+    return kept_roster(key, command.sources, make)

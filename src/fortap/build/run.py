@@ -6,11 +6,11 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from fortap.build.job import Job
-from fortap.build.objects import Objects, check
+from fortap.build.objects import Objects
 from fortap.errors import FortapError, Location
 from fortap.model.program import Program
 from fortap.model.sources import find_c_files
-from fortap.source.compiler import execute
+from fortap.source.compiler import check, execute
 
 
 def _check_units(program: Program) -> None:

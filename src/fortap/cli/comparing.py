@@ -37,14 +37,20 @@ def tolerance_options(command: Callable[..., int]) -> Callable[..., int]:
             name, metavar="[FIELD=]LIMIT", multiple=True, callback=_limits, help=text
         )
         command = option(command)
-    return command
+    return click.option(
+        "--ignore",
+        metavar="FIELD",
+        multiple=True,
+        callback=lambda context, option, names: [name.lower() for name in names],
+        help="Do not compare this field, such as a timer. Repeatable; may hold *.",
+    )(command)
 
 
 def _line(found: Difference) -> str:
     if found.kind != "values":
         return f"{found.field}: {found.detail}" if found.field else found.detail
     a, b = (
-        repr(v.tolist()) if getattr(v, "dtype", "") and v.dtype.kind in "SU" else str(v)
+        repr(v.tolist().rstrip()) if getattr(v, "dtype", "") and v.dtype.kind in "SU" else str(v)
         for v in found.values
     )
     values = f"{a} against {b}" + ("" if found.error is None else f" (off by {found.error:.3g})")

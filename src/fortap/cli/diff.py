@@ -30,6 +30,7 @@ def command(
     b: str,
     pair_by: tuple[str, ...],
     ignore_unset: bool,
+    ignore: list[str],
     everything: bool,
     rank: int | None,
     as_json: bool,
@@ -40,7 +41,7 @@ def command(
     Exits with 0 if they are equal, 1 if they differ, and 2 on an error.
     """
     stores = opened(a, rank), opened(b, rank)
-    report = diff(*stores, Options(tolerances, pair_by, ignore_unset))
+    report = diff(*stores, Options(tolerances, pair_by, ignore_unset, ignore))
     if report.equal and any(store.problems for store in stores):
         raise FortapError(
             f"a capture is incomplete; what is whole ({report.savepoints:,} savepoints) is equal",

@@ -80,7 +80,9 @@ def command(program: list[str], /, everything: bool, as_json: bool, **given: Any
     if program and any(given[key] for key in ("defines", "includes", "fflags")):
         raise click.UsageError("Compiler flags apply only to a replay from sources.")
     calls, is_whole = chosen_calls(given)
-    options = Options({kind: given[kind] for kind in ("atol", "rtol", "ulp")})
+    options = Options(
+        {kind: given[kind] for kind in ("atol", "rtol", "ulp")}, ignore=given["ignore"]
+    )
     results, spreads = [], Spreads() if given["perturb"] else None
     with contextlib.ExitStack() as stack:
         if program:
@@ -94,7 +96,7 @@ def command(program: list[str], /, everything: bool, as_json: bool, **given: Any
             results.append(_json(result) if as_json else {"status": result.status})
     counts = Counter(result["status"] for result in results)
     if not counts["error"]:
-        trial.comparer.check_tolerances_were_used()
+        trial.comparer.check_patterns_were_used()
     if counts.keys() == {"equal"} and not is_whole:
         cause = (
             f"the capture is incomplete; what is whole ({counted(len(results), 'call')}) is equal"

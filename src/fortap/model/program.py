@@ -22,6 +22,7 @@ class Program:
     compiler: Compiler
     flags: Flags
     exact_flags: dict[str, Flags] = field(default_factory=dict)  # for some files, by real path
+    known_modules: dict[str, str] = field(default_factory=dict)  # found without the index
     missed: set[str] = field(default_factory=set)  # names that a new file could give more meaning
     doubts: dict[str, list[str]] = field(default_factory=dict)  # what several files define
     _sources: dict[str, SourceFile] = field(default_factory=dict)
@@ -108,6 +109,8 @@ class Program:
         return self._scopes[unit]
 
     def module(self, key: str) -> Scope | None:
+        if key not in self._modules and key in self.known_modules:
+            self.source(self.known_modules[key])
         if key not in self._modules:
             for path in self._looked_up("submodule" if ":" in key else "module", key)[:1]:
                 self.source(path)

@@ -104,6 +104,9 @@ class _Reader:
     has_objects: bool = False  # the statement uses something of derived type whole
     facts: Facts = field(default_factory=Facts)
     constructs: list[dict[str, Designator] | Scope] = field(default_factory=list)
+    chains: dict[tuple[str, Use, bool], tuple[Designator | None, bool]] = field(
+        default_factory=dict
+    )
 
     @property
     def innermost(self) -> Scope:
@@ -123,7 +126,8 @@ class _Reader:
         elif opened := re.match(r"associate\(|select(type|rank|case)\(|block$", flat):
             self.open_construct(code, opened[1])
         elif re.match(r"end(associate|select|block)", flat):
-            del self.constructs[-1:]
+            if self.constructs and self.constructs.pop():
+                self.chains.clear()
         elif guard := re.match(rf"(?:type|class)is\(({NAME})", code):
             self.facts.selected_types += filter(None, [self.types.named(self.innermost, guard[1])])
         elif re.match(r"(de)?allocate\(|nullify\(", flat):
@@ -161,6 +165,7 @@ class _Reader:
             rest = unit.statements[self.position + 1 :]
             block = Unit("block", "block", self.statement, unit.last, host.unit, statements=rest)
             self.constructs.append(self.scope.modules.scope(self.scope.source, block))
+            self.chains.clear()
             self.add_finalizers(self.innermost)
             return
         names = {}
@@ -172,6 +177,8 @@ class _Reader:
                 if found and not found.type and not found.opaque:
                     self.use(found, "whole")  # it may be set through the name
         self.constructs.append(names)
+        if names:
+            self.chains.clear()
 
     @property
     def where(self) -> Location:
@@ -220,6 +227,16 @@ class _Reader:
         return found
 
     def chain(self, code: str, use: Use, is_call: bool = False) -> Designator | None:
+        """Code repeats itself, and reading the same thing again adds no facts."""
+        if (key := (code, use, is_call)) not in self.chains:
+            before, self.has_objects = self.has_objects, False
+            found = self.read_chain(code, use, is_call)
+            self.chains[key], self.has_objects = (found, self.has_objects), before
+        found, has_objects = self.chains[key]
+        self.has_objects |= has_objects
+        return found
+
+    def read_chain(self, code: str, use: Use, is_call: bool) -> Designator | None:
         parts = [(m[1], code[m.start(2) : m.end(2)]) for m in _PART.finditer(flatten(code))]
         if not parts:
             return None

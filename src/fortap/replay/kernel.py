@@ -11,7 +11,7 @@ from fortap import cache
 from fortap.build.copies import portable_flags
 from fortap.build.job import Job, job_for
 from fortap.build.linking import symbols_in, unit_of
-from fortap.build.objects import LINK_ONLY, Objects, check
+from fortap.build.objects import LINK_ONLY, Objects
 from fortap.capture.instrument import duties_for
 from fortap.capture.targets import doubts_of, requested_paths, targets_in
 from fortap.errors import say
@@ -19,7 +19,7 @@ from fortap.model.sources import find_c_files
 from fortap.model.usage import Analysis
 from fortap.replay.recorded import Routine
 from fortap.settings import Settings, make_settings
-from fortap.source.compiler import Compiler, fortran_compiler, named_compiler
+from fortap.source.compiler import Compiler, check, fortran_compiler, named_compiler
 from fortap.source.flags import arguments
 from fortap.source.text import read_text
 

@@ -2,6 +2,7 @@
 
 import shutil
 import tempfile
+import time
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -14,6 +15,7 @@ from fortap.store.diff import Comparer, Options, Report
 
 FILLS = (0xA5, 0x5A)
 _SAMPLES = 5
+_QUICK = 5  # seconds; a call that differs is then run again, to see if it always gives the same
 
 
 @dataclass
@@ -28,6 +30,19 @@ class Result:
     @property
     def status(self) -> str:
         return "error" if self.problem else "different" if self.report.differences else "equal"
+
+
+def _variations(report: Report, first: Output, second: Output) -> list[str]:
+    records = [output.end.contents.records for output in (first, second)]
+    names = (found.field for found in report.differences if found.field)
+    varying = [n for n in names if len({each[n].crc for each in records if n in each}) > 1]
+    if not varying:
+        return []
+    others = f" (and {len(varying) - 1} more)" * (len(varying) > 1)
+    return [
+        f"{varying[0]}{others} varies between replays, as with a clock, random numbers, threads "
+        "or unset memory; --ignore passes a field"
+    ]
 
 
 class Trial:
@@ -57,7 +72,9 @@ class Trial:
         return report
 
     def _replay(self, stage: Stage) -> list[Result]:
+        started = time.monotonic()
         outputs = stage.run({}, quiet=False)
+        is_quick = time.monotonic() - started < _QUICK
         results = [
             Result(c, self._compare(c, o)) for c, o in zip(stage.group, outputs, strict=True)
         ]
@@ -73,6 +90,9 @@ class Trial:
             for r in results
         ):
             self._discount_unset(stage, results)
+        if is_quick and any(result.report.differences for result in results):
+            for result, *both in zip(results, outputs, stage.run({}), strict=True):
+                result.notes += _variations(result.report, *both)
         for result in results:
             result.notes += result.call.gaps if result.report.differences else []
         if self.repeat:

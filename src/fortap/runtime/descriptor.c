@@ -33,19 +33,18 @@ void fortap_begin(const CFI_cdesc_t *name) { fortap_begin_savepoint(string_of(na
 
 void fortap_keep(const CFI_cdesc_t *name, int64_t extent) { fortap_keep_extent(string_of(name), extent); }
 
-void fortap_field(const CFI_cdesc_t *name, const CFI_cdesc_t *data, const CFI_cdesc_t *traits,
-                  const CFI_cdesc_t *kind, const int64_t *lower) {
+void fortap_field(const CFI_cdesc_t *name, const CFI_cdesc_t *traits, int64_t kind,
+                  const CFI_cdesc_t *data, const int64_t *lower) {
   fortap_member member;
   fortap_member_init(&member, string_of(name), string_of(traits));
-  int kind_number = (int)fortap_integer_at(describe(&member.array, kind, NULL));
   describe(&member.array, data, lower);
-  fortap_describe_field(&member, kind_number);
+  fortap_describe_field(&member, (int)kind);
   fortap_walk_member(&member);
 }
 
-void fortap_variable(const CFI_cdesc_t *name, const CFI_cdesc_t *data, const CFI_cdesc_t *traits,
-                     const CFI_cdesc_t *kind, const int64_t *lower) {
-  fortap_field(name, data, traits, kind, lower);
+void fortap_text_field(const CFI_cdesc_t *name, const CFI_cdesc_t *traits, int64_t kind,
+                       const CFI_cdesc_t *data, const int64_t *lower) {
+  fortap_field(name, traits, kind, data, lower);
 }
 
 void fortap_missing(const CFI_cdesc_t *name, const CFI_cdesc_t *reason, const CFI_cdesc_t *traits) {
@@ -55,13 +54,13 @@ void fortap_missing(const CFI_cdesc_t *name, const CFI_cdesc_t *reason, const CF
   fortap_walk_member(&member);
 }
 
-void fortap_object(const CFI_cdesc_t *name, const CFI_cdesc_t *traits, const CFI_cdesc_t *type,
+void fortap_object_of(const CFI_cdesc_t *name, const CFI_cdesc_t *traits, const CFI_cdesc_t *type,
                    const CFI_cdesc_t *lower, const int64_t *extent) {
   int rank = lower ? (int)lower->dim[0].extent : 0;
   fortap_walk_object(string_of(name), string_of(traits), string_of(type), lower ? lower->base_addr : NULL, extent, rank);
 }
 
-bool fortap_next(const CFI_cdesc_t *name, const CFI_cdesc_t *traits) {
+bool fortap_next_step(const CFI_cdesc_t *name, const CFI_cdesc_t *traits) {
   return fortap_walk_next(string_of(name), string_of(traits));
 }
 

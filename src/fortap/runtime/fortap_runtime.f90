@@ -13,7 +13,7 @@ module fortap_runtime_2
   public :: fortap_int, fortap_enter, fortap_enter_pure, fortap_bypass, fortap_leave
   public :: fortap_condition_met, fortap_grid, fortap_capturing, fortap_rank
   public :: fortap_meta, fortap_keep
-  public :: fortap_begin, fortap_field, fortap_missing, fortap_commit
+  public :: fortap_begin, fortap_field, fortap_text, fortap_missing, fortap_commit
   public :: fortap_object, fortap_probing, fortap_element, fortap_variable, fortap_part, fortap_next
   public :: fortap_visiting, fortap_parent, fortap_type, fortap_link, fortap_plan
   public :: fortap_saved_start, fortap_saved_end
@@ -98,19 +98,20 @@ module fortap_runtime_2
     ! traits: the intrinsic type's name, then any of allocatable, pointer, argument, hidden,
     ! constant, any-rank, extended (by fortap_keep) and apart (cannot be made to alias).
     ! An assumed-rank dummy loses the lower bounds, hence `lower`.
-    pure subroutine fortap_field(name, data, traits, data_kind, lower) bind(c)
+    pure subroutine fortap_field(name, traits, data_kind, data, lower) bind(c)
       import
       character(len=*, kind=c_char), intent(in) :: name, traits
-      type(*), intent(in) :: data(..), data_kind(..)
+      type(*), intent(in) :: data(..)
+      integer(c_int64_t), value :: data_kind
       integer(c_int64_t), intent(in), optional :: lower(*)
     end subroutine
 
-    ! As fortap_field, for data that the runtime may change or come back to.
-    subroutine fortap_variable(name, data, traits, data_kind, lower) bind(c)
+    ! As fortap_field, for strings that the runtime may change or come back to.
+    subroutine fortap_text(name, traits, data_kind, data, lower) bind(c, name='fortap_text_field')
       import
       character(len=*, kind=c_char), intent(in) :: name, traits
       type(*), target :: data(..)
-      type(*), intent(in) :: data_kind(..)
+      integer(c_int64_t), value :: data_kind
       integer(c_int64_t), intent(in), optional :: lower(*)
     end subroutine
 
@@ -120,8 +121,7 @@ module fortap_runtime_2
       character(len=*, kind=c_char), intent(in), optional :: traits
     end subroutine
 
-    ! Data of derived type. While fortap_probing, pass the element at fortap_index.
-    pure subroutine fortap_object(name, traits, type_name, lower, extent) bind(c)
+    pure subroutine object(name, traits, type_name, lower, extent) bind(c, name='fortap_object_of')
       import
       character(len=*, kind=c_char), intent(in) :: name, traits, type_name
       integer(c_int64_t), intent(in), optional :: lower(:), extent(*)
@@ -141,8 +141,7 @@ module fortap_runtime_2
       import
     end function
 
-    ! Loops over an allocatable or a pointer: free, make or point it as told, then describe it.
-    logical(c_bool) function fortap_next(name, traits) bind(c)
+    logical(c_bool) function next(name, traits) bind(c, name='fortap_next_step')
       import
       character(len=*, kind=c_char), intent(in) :: name, traits
     end function
@@ -222,6 +221,35 @@ module fortap_runtime_2
   end interface
 
 contains
+
+  ! The next three stand between generated code and C, because building C's descriptors at every
+  ! call takes the compiler long.
+
+  ! As fortap_text, for other types. gfortran would lose a deferred length on this way.
+  subroutine fortap_variable(name, traits, data_kind, data, lower)
+    character(*), intent(in) :: name, traits
+    integer(c_int64_t), value :: data_kind
+    integer(c_int64_t), intent(in), optional :: lower(*)
+    type(*), target :: data(..)
+    call fortap_field(name, traits, data_kind, data, lower)
+  end subroutine
+
+  ! Data of derived type. While fortap_probing, pass the element at fortap_index.
+  pure subroutine fortap_object(name, traits, type_name, lower, extent)
+    character(*), intent(in) :: name, traits, type_name
+    integer(c_int64_t), intent(in), optional :: lower(:), extent(*)
+    if (present(lower)) then
+      call object(name, traits, type_name, lower, extent)
+    else
+      call object(name, traits, type_name)
+    end if
+  end subroutine
+
+  ! Loops over an allocatable or a pointer: free, make or point it as told, then describe it.
+  logical(c_bool) function fortap_next(name, traits)
+    character(*), intent(in) :: name, traits
+    fortap_next = next(name, traits)
+  end function
 
   pure subroutine fortap_element(element)
     class(*), intent(in) :: element

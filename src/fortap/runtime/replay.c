@@ -161,7 +161,7 @@ bool fortap_replay_next(void) {
   if (runs++ > repeats) {
     bool equal = !fortap_verifying() || fortap_verify_end();
     if (report) fputs("done 0\n", report);
-    if (uses_mpi) call_mpi("MPI_Finalize", NULL, NULL);
+    if (fortap_mpi_size()) call_mpi("MPI_Finalize", NULL, NULL);
     exit(!equal);
   }
   fortap_restore_begin(&inputs, (uint64_t)number_in("FORTAP_NOISE"));

@@ -6,10 +6,11 @@ import re
 import shlex
 import shutil
 import subprocess
+import sys
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from fortap.errors import FortapError
+from fortap.errors import FortapError, Location
 
 
 def execute(command: Sequence[str], cwd: str | None = None) -> subprocess.CompletedProcess[bytes]:
@@ -28,6 +29,15 @@ def execute(command: Sequence[str], cwd: str | None = None) -> subprocess.Comple
             f"cannot run {command[0]}: {error.strerror}",
             "Install it, or name your Fortran and C compilers in FC and CC.",
         ) from None
+
+
+def check(result: subprocess.CompletedProcess[bytes], cause: str, where: Location | None) -> None:
+    """Passes the tool's messages on."""
+    sys.stderr.buffer.write(result.stdout + result.stderr)
+    sys.stderr.flush()
+    if result.returncode:
+        remedy = "See the messages above. The build's own flags and libraries go in --fflags."
+        raise FortapError(cause, remedy, where)
 
 
 class Compiler(NamedTuple):

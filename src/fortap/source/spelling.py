@@ -1,5 +1,6 @@
 """Views of a statement's code in which its shape is easy to match."""
 
+import functools
 import re
 
 NAME = r"[a-z][\w$]*"
@@ -20,6 +21,7 @@ def squeeze(code: str) -> str:
     return code.replace(" ", "").replace("\t", "")
 
 
+@functools.lru_cache(maxsize=1 << 12)
 def flatten(code: str) -> str:
     """Hides what stands between brackets, keeping every character's position."""
     parts, depth, at = [], 0, 0

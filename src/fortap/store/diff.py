@@ -48,6 +48,7 @@ class Options:
     tolerances: Mapping[str, Mapping[str, float]] = field(default_factory=dict)
     pair_by: Sequence[str] = ()
     ignore_unset: bool = False
+    ignore: Sequence[str] = ()
 
     def tolerance(self, record: Record) -> Tolerance:
         limits: dict[str, Any] = {}
@@ -119,6 +120,9 @@ class Comparer:
         fill: int | None = None,
     ) -> Iterator[Difference]:
         self.names.add(name.lower())
+        if any(fnmatch.fnmatchcase(name.lower(), pattern) for pattern in self.options.ignore):
+            self.report.uncompared[name] = "ignored"
+            return
         if not isinstance(x, Record | Structure) or not isinstance(y, Record | Structure):
             first, second = (_status(found) for found in (x, y))
             if first != second:
@@ -159,10 +163,11 @@ class Comparer:
                 error=found.error if x.type.startswith(("real", "complex", "integer")) else None,
             )
 
-    def check_tolerances_were_used(self) -> None:
-        for pattern in {p for values in self.options.tolerances.values() for p in values}:
+    def check_patterns_were_used(self) -> None:
+        tolerated = (p for values in self.options.tolerances.values() for p in values)
+        for pattern in (*tolerated, *self.options.ignore):
             if pattern and self.names and not fnmatch.filter(self.names, pattern):
-                cause = f"a tolerance is for {pattern}, but no field has that name"
+                cause = f"an option is for {pattern}, but no field has that name"
                 raise FortapError(cause, suggestion(pattern, self.names, 0))
 
 
@@ -194,5 +199,5 @@ def diff(a: Store, b: Store, options: Options) -> Report:
         elif only := first or second:
             where = a.path if first else b.path
             differences.append(Difference(only, None, "savepoint", f"only in {where}"))
-    comparer.check_tolerances_were_used()
+    comparer.check_patterns_were_used()
     return comparer.report

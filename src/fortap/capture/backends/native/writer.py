@@ -160,10 +160,11 @@ class Writer:
         else:
             section = data
         if not item.derived:
-            kind = self.intrinsic("kind", data)
+            kind = f"{self.intrinsic('kind', data)} + {self.constant(0)}"
+            changeable = "text" if item.type == "character" else "variable"
             return [
                 self.call(
-                    "variable" if self.may_change else "field", name, section, traits, kind, *lower
+                    changeable if self.may_change else "field", name, traits, kind, section, *lower
                 )
             ]
         element = "part" if self.may_change else "element"
