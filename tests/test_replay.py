@@ -5,7 +5,7 @@ import shlex
 import shutil
 
 import pytest
-from conftest import FC
+from conftest import FC, GNU
 
 PHYSICS = """
     module physics
@@ -31,12 +31,15 @@ PHYSICS = """
         c%q = c%q*0.5_wp
         steps = steps + 1
       end subroutine
+      subroutine set_up()
+        call read_tables()
+      end subroutine
     end module
 """
 MAKEFILE = """\
 model: main.o libmodel.a
 \t$(FC) -o $@ main.o -L. -lmodel
-libmodel.a: kinds.o constants.o unrelated.o physics.o emit.o
+libmodel.a: kinds.o constants.o unrelated.o physics.o emit.o tables.o
 \tar rcs $@ $^
 %.o: src/%.F90
 \t$(FC) -O2 -DPOWER=4 -Iinclude -c $< -o $@
@@ -52,6 +55,7 @@ def model(project):
     project.write("src/constants.F90", "module constants\nuse kinds\nreal(wp) :: cp, g\nend\n")
     project.write("src/unrelated.F90", "module unrelated\nreal :: later = 1\nend\n")
     project.write("src/physics.F90", PHYSICS)
+    project.write("src/tables.F90", "subroutine read_tables\nend\n")
     project.write("include/sigma.h", "real(wp), parameter :: sigma = 5.67e-8_wp\n")
     project.write(
         "src/emit.F90",
@@ -126,6 +130,17 @@ def test_an_edit_that_reaches_a_new_module_names_the_file_to_rebuild(model):
     assert "unrelated::later" in model.fortap("replay capture -- ./model", status=2).stdout
 
 
+def test_of_rival_sources_those_that_the_build_compiles_count(model):
+    model.write("attic/constants.F90", "module constants\nreal, parameter :: cp = 1\nend\n")
+    model.write("attic/emit.F90", "function emit(t)\nemit = 0\nend\n")
+    for path in (model.path / "src").iterdir():
+        path.touch()
+    assert "is defined in" not in make(model).stderr.replace("emit is defined in", "")
+    model.sh("./model")
+    assert model.open().savepoints[0]["cp"] == 1004
+    model.fortap("replay capture .")
+
+
 def test_a_changed_declaration_is_refused(model):
     edit(model, "integer :: steps", "real :: steps")
     assert "physics::steps is not what was captured" in model.fortap("replay capture src", 2).stdout
@@ -172,6 +187,13 @@ def test_suggested_tolerances_pass_rounding_and_catch_a_fault(model):
     model.fortap(f"diff capture capture {limits}")
     edit(model, "/cp", "/(cp + 1e-6)")
     model.fortap(f"replay capture src {limits}", status=1)
+
+
+def test_noise_spares_round_numbers_if_the_routine_insists_on_them(project):
+    text = "subroutine s(w, x)\nreal w(50), x(50)\nif (any(w /= 1)) error stop\nx = x*w\nend\n"
+    project.capture(text + "real :: w(50) = 1, x(50) = 0.1\ncall s(w, x)\nend\n", "--routine s")
+    found = project.json("replay capture p.f90 --perturb")
+    assert list(found["spread"]) == ["x"] and "left exact" in found["calls"][0]["notes"][0]
 
 
 def test_a_program_with_no_hook_is_never_started(model):
@@ -301,7 +323,13 @@ def test_an_extracted_kernel_checks_itself_without_python(model, tmp_path_factor
     for name in ("src", "include", "capture"):
         shutil.rmtree(model.path / name)
     sources = {path.name for path in (kernel / "src").rglob("*.*")}
-    assert sources == {"kinds.F90", "constants.F90", "physics.F90", "emit.F90", "sigma.h"}
+    assert sources - ({"tables.F90"} if not GNU else set()) == {
+        "kinds.F90",
+        "constants.F90",
+        "physics.F90",
+        "emit.F90",
+        "sigma.h",
+    }
     (tools := kernel.parent / "tools").mkdir()
     for name in ("python", "python3", "fortap"):
         (tools / name).symlink_to("/bin/false")

@@ -11,7 +11,14 @@ from typing import NoReturn
 
 from fortap import cache
 from fortap.build.command import Command, read_command
-from fortap.build.roster import Roster, may_hold_target, remember_preprocessing, roster_for, stem_of
+from fortap.build.roster import (
+    Roster,
+    may_hold_target,
+    remember_built,
+    remember_preprocessing,
+    roster_for,
+    stem_of,
+)
 from fortap.errors import FortapError
 from fortap.settings import (
     CONFIG_NAME,
@@ -82,6 +89,7 @@ def launch(words: list[str]) -> int:
     roster, candidates = Roster(), []
     if settings and command.sources:
         roster = roster_for(command, settings)
+        remember_built(command.sources, roster)
         candidates = [
             s
             for s in command.sources

@@ -8,9 +8,10 @@ from collections.abc import Sequence
 
 from fortap import cache
 from fortap.build.command import Command
-from fortap.build.roster import Roster, flags_for_others, kept_roster, stem_of
+from fortap.build.roster import Roster, flags_for_others, kept_roster, stem_of, was_built
 from fortap.capture.targets import Target, definitions_of, granule_paths, targets_in
 from fortap.errors import FortapError
+from fortap.model.index import rivals
 from fortap.model.program import Program
 from fortap.model.sources import find_files
 from fortap.model.types import Types
@@ -85,7 +86,7 @@ def program_for(command: Command, settings: Settings | None, roster: Roster) -> 
 
     exact = {os.path.realpath(path): command.flags for path in command.sources}
     known = flags._replace(include_dirs=roster.include_dirs)
-    program = Program(sources, compiler_of(command), known, exact, dict(roster.modules))
+    program = Program(sources, compiler_of(command), known, exact, dict(roster.modules), was_built)
     return program
 
 
@@ -119,6 +120,7 @@ def _make_roster(program: Program, settings: Settings) -> Roster:
         frozenset(map(stem_of, homes)),
         tuple((path, cache.signature(path)) for path in map(os.path.abspath, {*read, *paths})),
         frozenset(program.missed | unknown),
+        frozenset(stem_of(path) for group in rivals(program.index) for path in group),
         started,
         program.flags.include_dirs,
         tuple(

@@ -22,6 +22,7 @@ class Roster(NamedTuple):
     stems: frozenset[str] = frozenset()  # of the files that may hold one, or a main program
     rests_on: tuple[tuple[str, tuple[int, ...]], ...] = ()
     missed: frozenset[str] = frozenset()  # a file that mentions one of these may change the plan
+    rivals: frozenset[str] = frozenset()  # the stems of files that define the same thing
     made_at: int = 0
     include_dirs: tuple[str, ...] = ()
     modules: tuple[tuple[str, str], ...] = ()  # and their files, so that an edit needs no index
@@ -41,6 +42,16 @@ def remember_preprocessing(command: Command) -> None:
     """With Ninja, CMake gives the defines only to a separate preprocessing step."""
     if (output := command.value("-o")) and command.value("-E") is not None:
         cache.remember("preprocessed", os.path.abspath(output), command.flags.macros)
+
+
+def remember_built(paths: list[str], roster: Roster) -> None:
+    for path in paths:
+        if stem_of(path) in roster.rivals:
+            cache.remember("built", os.path.realpath(path), (True,))
+
+
+def was_built(path: str) -> bool:
+    return bool(cache.recall("built", os.path.realpath(path)))
 
 
 def flags_for_others(command: Command, settings: Settings | None) -> Flags:

@@ -51,6 +51,16 @@ def definitions(source: source_file.SourceFile) -> list[Definition]:
     return found
 
 
+def rivals(index: Sequence[Summary]) -> list[set[str]]:
+    """The sets of files that define the same module or external routine."""
+    homes: dict[str, set[str]] = {}
+    for summary in index:
+        for kind, name, _ in summary.definitions:
+            if kind == "module" or (kind == "routine" and "::" not in name):
+                homes.setdefault(name, set()).add(summary.path)
+    return [paths for paths in homes.values() if len(paths) > 1]
+
+
 def _summarise(path: str, compiler: Compiler, flags: Flags) -> Summary:
     try:
         source = source_file.read_source(path, compiler, flags)

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 
 from fortap.errors import FortapError, suggestion
-from fortap.model.index import Summary, summaries
+from fortap.model.index import Summary, rivals, summaries
 from fortap.model.routine import Routine
 from fortap.model.scope import Scope
 from fortap.source.compiler import Compiler
@@ -23,6 +23,8 @@ class Program:
     flags: Flags
     exact_flags: dict[str, Flags] = field(default_factory=dict)  # for some files, by real path
     known_modules: dict[str, str] = field(default_factory=dict)  # found without the index
+    # Tells which of several files that define the same thing the user's build compiles.
+    was_built: Callable[[str], bool] = field(default_factory=lambda: lambda path: False)
     missed: set[str] = field(default_factory=set)  # names that a new file could give more meaning
     doubts: dict[str, list[str]] = field(default_factory=dict)  # what several files define
     _sources: dict[str, SourceFile] = field(default_factory=dict)
@@ -36,12 +38,18 @@ class Program:
         paths = {path for summary in everything for path in summary.includes}
         included = {os.path.realpath(path) for path in paths}
         names = {os.path.basename(path) for path in paths}
-        return [
+        sources = [
             summary
             for summary in everything
             if os.path.basename(summary.path) not in names
             or os.path.realpath(summary.path) not in included
         ]
+        passed_over, chosen = set(), set()
+        for group in rivals(sources):
+            if built := set(filter(self.was_built, group)):
+                chosen |= built
+                passed_over |= group
+        return [s for s in sources if s.path in chosen or s.path not in passed_over]
 
     @cached_property
     def module_paths(self) -> dict[str, str]:

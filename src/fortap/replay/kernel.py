@@ -3,15 +3,18 @@
 import contextlib
 import os
 import re
+import sys
 from collections.abc import Iterator, Sequence
+from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
 
 from fortap import cache
 from fortap.build.copies import portable_flags
 from fortap.build.job import Job, job_for
-from fortap.build.linking import symbols_in, unit_of
+from fortap.build.linking import unit_of
 from fortap.build.objects import LINK_ONLY, Objects
+from fortap.build.roster import was_built
 from fortap.capture.instrument import duties_for
 from fortap.capture.targets import doubts_of, requested_paths, targets_in
 from fortap.errors import say
@@ -28,6 +31,7 @@ _COMPILERS = re.compile(
     r"([\w.]+-)*(gfortran|flang(-new)?|f95|ifort|ifx|nvfortran|nagfor|ftn|mpi(f90|f77|fort|ifort|ifx))"
     r"([-.][\w.]+)?"
 )
+_UNDEFINED = re.compile(r"undefined (?:reference to|symbol:) [`']?([\w.$]+)")
 
 
 class Kernel(NamedTuple):
@@ -68,49 +72,80 @@ def _recorded_flags(routines: Sequence[Routine]) -> list[str]:
 def _plan(
     routines: Sequence[Routine], sources: Sequence[str], words: list[str], driver: Path
 ) -> tuple[Job, set[str]]:
-    """The job, and the files that the routines certainly need."""
+    """The job, and the files that the routines are known to need."""
     settings = _settings(routines, sources)
     job = job_for(settings, words, _compiler(routines))
+    job.program.was_built = was_built
     job.names[str(driver)] = driver.name
     analysis = Analysis(job.types)
     paths = requested_paths(job.program, settings)
     job = job._replace(targets=[t for path in paths for t in targets_in(analysis, path, settings)])
-    needed = set(duties_for(job.targets))
+    callees = {scope.source for target in job.targets for scope in target.state.usage.routines}
+    needed = {*duties_for(job.targets), *(os.path.realpath(source.path) for source in callees)}
     return job, {s.path for s in job.program.index if os.path.realpath(s.path) in needed}
 
 
-def _add_callees(job: Job, objects: Objects) -> list[str]:
-    """Adds the files that define what the objects lack. Returns the C files among them."""
-    program, c_texts = job.program, None
-    c_files: dict[str, str] = {}
-    while True:
-        found = symbols_in([*objects.made.values(), *c_files.values()])
-        lacking = sorted(found.undefined - found.defined.keys())
-        units = {unit_of(symbol) for symbol in lacking}
-        paths = [
-            path for unit in sorted(units) for path in program.files_defining("routine", unit)[:1]
-        ]
+class _Linker:
+    """Adds the files that define what the linker still lacks, until it lacks nothing."""
+
+    def __init__(self, job: Job, objects: Objects, executable: Path) -> None:
+        self.job, self.objects, self.executable = job, objects, executable
+        self.c_files: dict[str, str] = {}
+
+    @cached_property
+    def c_homes(self) -> dict[str, str]:
+        paths = reversed(find_c_files(self.job.settings.source))
+        return {name: path for path in paths for name in _functions_in(path)}
+
+    def add_sources_of(self, lacking: set[str]) -> bool:
+        program, units = self.job.program, {unit_of(symbol) for symbol in lacking}
+        paths = [path for unit in units for path in program.files_defining("routine", unit)[:1]]
         paths += [
             summary.path
             for summary in program.index
-            if any(
-                d.kind == "submodule" and d.name.partition(":")[0] in units
-                for d in summary.definitions
-            )
+            for kind, name, _ in summary.definitions
+            if kind == "submodule" and name.partition(":")[0] in units
         ]
-        if paths := [path for path in paths if path not in objects.made]:
-            objects.add(paths)
-            continue
-        if c_texts is None:
-            c_texts = {path: _functions_in(path) for path in find_c_files(job.settings.source)}
-        wanted = {s for s in lacking if not s.startswith(("fortap_", "_"))}
-        homes = {
-            next((p for p, names in c_texts.items() if s in names or s.rstrip("_") in names), "")
-            for s in wanted
-        }
-        if not (new := sorted(homes - {""} - c_files.keys())):
-            return list(c_files)
-        c_files |= {path: objects.compile_c(path) for path in new}
+        if new := sorted(set(paths) - self.objects.made.keys()):
+            self.objects.add(new)
+            return True
+        homes = {self.c_homes.get(s) or self.c_homes.get(s.rstrip("_")) for s in lacking}
+        new = sorted(path for path in homes if path and path not in self.c_files)
+        self.c_files |= {path: self.objects.compile_c(path) for path in new}
+        return bool(new)
+
+    def link(self, flags: list[str], libraries: list[str]) -> list[str]:
+        """Returns the libraries that it took: the build's own may be gone, or out of date."""
+        for attempt in ([], _without_archives(libraries), libraries):
+            chosen = [*attempt, *_run_paths(attempt)]
+            while True:
+                result = self.objects.link(
+                    [*self.c_files.values()], [*flags, *chosen], self.executable
+                )
+                if not result.returncode:
+                    return chosen
+                if not self.add_sources_of(set(_UNDEFINED.findall(os.fsdecode(result.stderr)))):
+                    break
+        check(result, "linking the routine on its own failed", None)
+        return chosen
+
+
+def _without_archives(libraries: list[str]) -> list[str]:
+    given = list(arguments(libraries))
+    folders = [argument.value for argument in given if argument.option == "-L"]
+
+    def holds(folder: str, name: str, suffix: str) -> bool:
+        file = name[1:] if name.startswith(":") else f"lib{name}{suffix}"
+        return suffix in file and os.path.exists(os.path.join(folder, file))
+
+    names = [
+        name
+        for name in (argument.value for argument in given if argument.option == "-l")
+        if any(holds(f, name, ".so") for f in folders)
+        or not any(holds(f, name, ".a") for f in folders)
+    ]
+    used = (f for f in dict.fromkeys(folders) if any(holds(f, name, ".so") for name in names))
+    return [*(f"-L{folder}" for folder in used), *(f"-l{name}" for name in names)]
 
 
 def _functions_in(c_file: str) -> set[str]:
@@ -130,7 +165,6 @@ def built_kernel(
         words,
         [r.name for r in routines],
         _compiler(routines).identity,
-        markers,
     )
     folder = Path(cache.directory("kernels"), key)
     with cache.Lock(str(folder)):
@@ -141,22 +175,25 @@ def built_kernel(
         for warning in doubts_of(job.program):
             say(warning)
         rewritten: dict[str, bytes] = {}
-        objects = Objects(job.program, rewritten, words, folder)
+        # So that the linker drops the other routines in a file, and asks for none of their callees.
+        sections = job.program.compiler.family == "gnu" and sys.platform == "linux"
+        objects = Objects(
+            job.program,
+            rewritten,
+            words + ["-ffunction-sections", "-fdata-sections"] * sections,
+            folder,
+        )
         # A file that the routines need may hold a main program too, which then starts the replay.
-        mains = [path for path in job.program.mains if path in objects.with_prerequisites(needed)]
+        compiled = objects.with_prerequisites(needed)
+        mains = [path for path in job.program.mains if path in compiled]
         rewritten |= job.rewritten(mains[:1] or [str(driver)], markers=markers)
         objects.add([*sorted(needed), *(mains[:1] or [str(driver)])])
-        c_files = _add_callees(job, objects)
-        more, executable = [objects.object_of(path) for path in c_files], folder / "kernel"
+        linker = _Linker(job, objects, folder / "kernel")
         libraries = [w for a in arguments(words) if LINK_ONLY.match(a.option) for w in a.words]
-        libraries += portable_flags(routines[0].libs)
-        compiling = [w for a in arguments(words) if not LINK_ONLY.match(a.option) for w in a.words]
-        # The build's libraries may be gone, or hold old copies of the sources: use them if need be.
-        for link_flags in ([], [*libraries, *_run_paths(libraries)]):
-            if not (result := objects.link(more, [*compiling, *link_flags], executable)).returncode:
-                break
-        check(result, "linking the routine on its own failed", None)
-        yield Kernel(job, objects, c_files, link_flags, executable)
+        common = [*objects.compile_flags, *(["-Wl,--gc-sections"] if sections else [])]
+        taken = linker.link(common, libraries + portable_flags(routines[0].libs))
+        link_flags = common[len(objects.compile_flags) :] + taken
+        yield Kernel(job, objects, list(linker.c_files), link_flags, linker.executable)
 
 
 def _run_paths(libraries: list[str]) -> list[str]:

@@ -62,8 +62,11 @@ class Spreads:
 
     fields: dict[str, Spread] = field(default_factory=dict)
 
-    def add(self, plain: Savepoint, perturbed: Savepoint) -> None:
+    def add(self, start: Savepoint, plain: Savepoint, perturbed: Savepoint) -> None:
         for name, record in plain.contents.records.items():
+            before = start.contents.find(name)
+            if isinstance(before, Record) and before.crc == record.crc:
+                continue  # not an output: it would only show the noise itself
             other = perturbed.contents.find(name)
             fits = isinstance(other, Record) and (other.shape, other.size) == (
                 record.shape,

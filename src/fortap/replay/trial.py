@@ -82,7 +82,7 @@ class Trial:
             result.restores = output.restores
             result.notes += [f"{name} overlaps other data, but not in the replay" for name in lost]
         if self.spreads:
-            self._perturb(stage, outputs)
+            results[0].notes += self._perturb(stage, outputs)
         if any(
             r.call.end
             and r.report.differences
@@ -119,15 +119,23 @@ class Trial:
             if worse.discounted and len(worse.differences) <= len(result.report.differences):
                 result.report = worse
 
-    def _perturb(self, stage: Stage, outputs: list[Output]) -> None:
+    def _perturb(self, stage: Stage, outputs: list[Output]) -> list[str]:
+        """Returns notes."""
         assert self.spreads
         for output in outputs:  # the next run would overwrite it
             index = output.end.index
             index.data_path = str(shutil.move(index.data_path, stage.folder))
-        for seed in range(1, _SAMPLES + 1):
+        notes: list[str] = []
+        for sign in (1, -1):
             try:
-                perturbed = stage.run({"FORTAP_NOISE": str(seed)})
+                for seed in range(1, _SAMPLES + 1):
+                    perturbed = stage.run({"FORTAP_NOISE": str(sign * seed)})
+                    for call, plain, moved in zip(stage.group, outputs, perturbed, strict=True):
+                        self.spreads.add(call.start, plain.end, moved.end)
+                return notes
             except ReplayError as error:
-                raise ReplayError(f"with perturbed inputs, {error.cause}") from None
-            for plain, moved in zip(outputs, perturbed, strict=True):
-                self.spreads.add(plain.end, moved.end)
+                notes = [
+                    "it fails if all inputs move, so scalars and round numbers were left exact"
+                ]
+                cause = error.cause
+        raise ReplayError(f"with perturbed inputs, {cause}")

@@ -305,7 +305,7 @@ char *fortap_next_word(char **text);
 
 /* restore.c */
 extern int64_t fortap_restoration; /* counts the times that the inputs were restored */
-void fortap_restore_begin(fortap_script *inputs, uint64_t noise_seed);
+void fortap_restore_begin(fortap_script *inputs, int64_t noise_seed); /* 0: none; < 0: less */
 bool fortap_restore_again(void);
 bool fortap_restore_attempt(fortap_string name, fortap_string traits, int attempt);
 const char *fortap_restore_member(const fortap_member *member, bool dynamic);

@@ -164,7 +164,7 @@ bool fortap_replay_next(void) {
     if (fortap_mpi_size()) call_mpi("MPI_Finalize", NULL, NULL);
     exit(!equal);
   }
-  fortap_restore_begin(&inputs, (uint64_t)number_in("FORTAP_NOISE"));
+  fortap_restore_begin(&inputs, number_in("FORTAP_NOISE"));
   rounds = 0;
   started_at = now();
   return true;

@@ -11,6 +11,7 @@ enum { CHUNK = 512 << 10, MOST_ROUNDS = 100 };
 int64_t fortap_restoration;
 static fortap_script *script;
 static uint64_t noise;
+static bool spares_exact; /* scalars, and round numbers such as 1 and 0.25 */
 static bool unsettled;
 static int rounds;
 
@@ -19,9 +20,10 @@ static bool accepted, in_the_way, last_attempt;
 
 static bool is(const fortap_entry *entry, const char *action) { return strcmp(entry->action, action) == 0; }
 
-void fortap_restore_begin(fortap_script *inputs, uint64_t noise_seed) {
+void fortap_restore_begin(fortap_script *inputs, int64_t noise_seed) {
   script = inputs;
-  noise = noise_seed;
+  noise = (uint64_t)noise_seed;
+  spares_exact = noise_seed < 0;
   fortap_restoration++;
 }
 
@@ -34,18 +36,20 @@ bool fortap_restore_again(void) {
   return again;
 }
 
-/* Moves each finite number that is not zero one step up or down, or leaves it. */
-#define PERTURB(word, exponent)                                                     \
-  for (size_t at = 0; at < length; at += sizeof(word)) {                            \
-    word bits;                                                                      \
-    memcpy(&bits, bytes + at, sizeof bits);                                         \
-    word moved = (word)(bits + (noise = fortap_key(noise, 1)) % 3 - 1);             \
-    bool normal = (bits & exponent) && (bits & exponent) != exponent;               \
-    if (normal && (moved & exponent) != exponent) memcpy(bytes + at, &moved, sizeof bits); \
+/* Moves each normal number one step up or down, or leaves it. */
+#define PERTURB(word, exponent)                                                            \
+  for (size_t at = 0; at < length; at += sizeof(word)) {                                   \
+    word bits, low_digits = ((exponent & -exponent) >> 8) - 1;                             \
+    memcpy(&bits, bytes + at, sizeof bits);                                                \
+    word moved = (word)(bits + (noise = fortap_key(noise, 1)) % 3 - 1);                    \
+    bool normal = (bits & exponent) && (bits & exponent) != exponent;                      \
+    if (normal && (moved & exponent) != exponent && (!spares_exact || bits & low_digits))  \
+      memcpy(bytes + at, &moved, sizeof bits);                                             \
   }
 
 static void perturb(const fortap_entry *entry, char *bytes, size_t length) {
   int64_t size = strcmp(entry->type, "real") == 0 ? entry->size : strcmp(entry->type, "complex") == 0 ? entry->size / 2 : 0;
+  if (spares_exact && !entry->rank) return;
   if (size == 4) PERTURB(uint32_t, UINT32_C(0x7f800000))
   if (size == 8) PERTURB(uint64_t, UINT64_C(0x7ff0000000000000))
 }
