@@ -190,7 +190,7 @@ def test_suggested_tolerances_pass_rounding_and_catch_a_fault(model):
 
 
 def test_noise_spares_round_numbers_if_the_routine_insists_on_them(project):
-    text = "subroutine s(w, x)\nreal w(50), x(50)\nif (any(w /= 1)) error stop\nx = x*w\nend\n"
+    text = "subroutine s(w, x)\nreal w(50), x(50)\nif (any(w /= 1)) error stop\nx = x*w/3\nend\n"
     project.capture(text + "real :: w(50) = 1, x(50) = 0.1\ncall s(w, x)\nend\n", "--routine s")
     found = project.json("replay capture p.f90 --perturb")
     assert list(found["spread"]) == ["x"] and "left exact" in found["calls"][0]["notes"][0]

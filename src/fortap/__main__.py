@@ -1,5 +1,6 @@
 """The `fortap` command."""
 
+import gc
 import sys
 
 
@@ -18,6 +19,7 @@ def _dispatch(words: list[str]) -> int:
 def main() -> None:
     from fortap.errors import FortapError
 
+    gc.set_threshold(1_000_000)  # an index is millions of small objects, and none of them garbage
     try:
         status = _dispatch(sys.argv[1:])
         sys.stdout.flush()

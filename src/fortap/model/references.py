@@ -11,7 +11,7 @@ from typing import Literal, NamedTuple
 from fortap.errors import FortapError, Location
 from fortap.model.calls import Callees, bound_callees, callees_named
 from fortap.model.expressions import INTRINSIC_FUNCTIONS
-from fortap.model.scope import Meaning, Scope
+from fortap.model.scope import INTRINSIC_MODULES, Meaning, Scope, may_be_intrinsic
 from fortap.model.symbols import Symbol
 from fortap.model.types import DerivedType, Types
 from fortap.source.outline import Unit
@@ -288,7 +288,7 @@ class _Reader:
             self.unseen_call(f"the procedure that {name} stands for", brackets)
         elif symbol or brackets or is_call:
             self.call(name, brackets, symbol, is_call)
-        elif unseen and named:
+        elif unseen and named and INTRINSIC_MODULES.isdisjoint(unseen.cause.split()):
             self.facts.unseen.setdefault(f"{name}, whose {unseen.cause}", self.where)
         elif "save" in self.scope.declarations.defaults or self.scope.source.flags.saves_locals:
             implicit = self.scope.implicit_variables.get(name)
@@ -378,7 +378,8 @@ class _Reader:
             return
         is_external = not symbol or not symbol.has("type", "generic")
         callees = callees_named(self.innermost, name, self.types.program, is_external)
-        self.add(callees)
+        if symbol or callees.seen or not may_be_intrinsic(name):
+            self.add(callees)
         self.has_objects |= not is_call and any(map(_returns_object, callees.seen))
         blind = callees.unseen or not callees.seen or (symbol and symbol.has("type"))
         self.arguments(inside, "whole" if blind else "escape")

@@ -316,7 +316,7 @@ class Scope:
             if (
                 (use.intrinsic or use.module in INTRINSIC_MODULES)
                 and not named
-                and not _may_be_intrinsic(name)
+                and not may_be_intrinsic(name)
             ):
                 return Meaning()
             return Meaning(unseen=self._missing_module(use.statement, use.module), named=named)
@@ -338,7 +338,7 @@ class Scope:
         return self.source.error(statement, cause, MISSING_MODULE_REMEDY)
 
 
-def _may_be_intrinsic(name: str) -> bool:
+def may_be_intrinsic(name: str) -> bool:
     """Whether one of the compiler's own modules could define it."""
     return bool(
         re.match(

@@ -26,10 +26,10 @@ _PROBLEMS = {
     "needs": "it now needs data that was not captured: {}. Capture again; --include and "
     "--all-components capture more than today's code uses",
     "changed": "the type or the shape of {} is not what was captured. Capture again",
-    "damaged": "the captured data of {} is damaged",
+    "damaged": "the captured data of {} is damaged or cut off",
     "tangled": "its pointers cannot be restored",
     "memory": "there is not enough memory for {}",
-    "script": "the program cannot read {}. Build it again with this version of fortap",
+    "script": "the program cannot read its inputs. Check the capture, and that this version of fortap built it",
     "absent": "the program was not built to capture {}",
     "obstacle": "{}",
 }

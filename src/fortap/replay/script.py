@@ -6,6 +6,7 @@ into), `skip` or `fresh` (an output that the routine may have left partly unset)
 the name that components go by. STABLE says that the storage outlives the call.
 """
 
+import itertools
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -50,7 +51,7 @@ def _line(
     return (
         f"{name} {action} {entry['object' if is_object else 'type']} {children} {entry['size']:d} "
         f"{len(shape)} {place} {stable:d} {anchor} {link.offset if link else 0} "
-        + " ".join(f"{number:d}" for numbers in lists for number in numbers)
+        + " ".join(map(str, map(int, itertools.chain(*lists))))
     )
 
 
@@ -127,11 +128,6 @@ def script_for(
 ) -> Script:
     """With `verifies`, the runtime compares the outputs itself."""
     routine = call.routine
-    for savepoint in filter(None, (call.start, call.end)):
-        for records in (savepoint.contents.records, savepoint.contents.hidden):
-            last = max(records.values(), key=lambda r: r.offset + r.nbytes, default=None)
-            if last:
-                last.check_present()
     try:
         inputs, lost = _inputs(call, offsets)
         header = f"{routine.site['symbol']} {routine.name} {data_name} {routine.needs_mpi:d}"

@@ -10,7 +10,7 @@ import numpy as np
 
 from fortap.store.record import Record
 from fortap.store.savepoint import Savepoint
-from fortap.store.values import decode
+from fortap.store.values import decode, part_size
 
 _MARGIN = 10  # a few samples do not reach the worst case
 _NEAR_ZERO = 1000  # times the error relative to the field's largest value
@@ -56,6 +56,11 @@ def _spread(a: Record, b: Record) -> Spread:
     return found
 
 
+def _is_noise(spread: Spread, record: Record) -> bool:
+    """Whether an input that the routine leaves alone would move as much."""
+    return not spread.jumps and spread.relative <= 2.0 ** (-23 if part_size(record) == 4 else -52)
+
+
 @dataclass
 class Spreads:
     """By field, over all calls. The elements of an array of derived type count as one."""
@@ -64,9 +69,6 @@ class Spreads:
 
     def add(self, start: Savepoint, plain: Savepoint, perturbed: Savepoint) -> None:
         for name, record in plain.contents.records.items():
-            before = start.contents.find(name)
-            if isinstance(before, Record) and before.crc == record.crc:
-                continue  # not an output: it would only show the noise itself
             other = perturbed.contents.find(name)
             fits = isinstance(other, Record) and (other.shape, other.size) == (
                 record.shape,
@@ -75,6 +77,9 @@ class Spreads:
             found = (
                 _spread(record, other) if fits and isinstance(other, Record) else Spread(jumps=1)
             )
+            before = start.contents.find(name)
+            if isinstance(before, Record) and before.crc == record.crc and _is_noise(found, record):
+                continue
             if found.absolute or found.jumps:
                 pattern = re.sub(r"\([-\d,]+\)", "(*)", glob.escape(name))
                 self.fields[pattern] = found.joined(self.fields.get(pattern, found))

@@ -62,6 +62,7 @@ INLINE void move_stream(bool fill, const fortap_stream *stream, size_t from, siz
       /* With a constant size the compiler turns memcpy into one move. */
       if (run == 8) move_runs(fill, to, source, stream->stride[0], 8, count);
       else if (run == 4) move_runs(fill, to, source, stream->stride[0], 4, count);
+      else if (run == 24) move_runs(fill, to, source, stream->stride[0], 24, count);
       else if (run == 16) move_runs(fill, to, source, stream->stride[0], 16, count);
       else move_runs(fill, to, source, stream->stride[0], run, count);
     }
@@ -112,11 +113,24 @@ static bool probe_pages(uintptr_t first, uintptr_t last) {
   return true;
 }
 
+/* Small allocations come in runs. This holds for one savepoint. */
+static struct {
+  uintptr_t first, last;
+} recent = {1, 0};
+
+void fortap_forget_readable(void) { recent.last = 0; }
+
 /* Probing costs a tenth of what writing does. A large range that passed once can only have
    been given back since, which leaves a hole in it or takes off its end. */
 static bool pages_readable(uintptr_t first, uintptr_t last) {
   static fortap_table passed;
-  if (last - first < 64 * PAGE) return probe_pages(first, last);
+  if (recent.first <= first && last <= recent.last) return true;
+  if (last - first < 64 * PAGE) {
+    if (!probe_pages(first, last)) return false;
+    recent.first = first / PAGE * PAGE;
+    recent.last = last | (PAGE - 1);
+    return true;
+  }
   uint64_t key = fortap_key(first, last);
   uintptr_t page = first - first % (uintptr_t)sysconf(_SC_PAGESIZE);
   if (fortap_table_find(&passed, key))

@@ -103,6 +103,7 @@ void fortap_stream_of(fortap_stream *stream, const fortap_array *array);
 void fortap_stream_copy(const fortap_stream *stream, size_t from, size_t length, char *to);
 void fortap_stream_fill(const fortap_stream *stream, size_t from, size_t length, const char *bytes);
 bool fortap_array_readable(const fortap_array *array);
+void fortap_forget_readable(void);
 
 /* job.c: which rank this process is, and which run it belongs to */
 typedef struct {

@@ -379,6 +379,7 @@ void fortap_box_object(const fortap_type *type, const void *address) {
 
 void fortap_walk_begin(fortap_mode new_mode, const fortap_selection *selection) {
   mode = new_mode;
+  fortap_forget_readable();
   outermost = (context){.selection = selection, .variables = true};
   here = &outermost;
   fortap_text_cut(&path, 0);
