@@ -49,4 +49,8 @@ def run(_):
     print("The example model")
     example = HERE.parent / "examples/shallow_water"
     sh(FORTAP, "run", example, "--routine", "advance", "-o", "small")
-    report("replay from sources, built before", seconds(lambda: sh(FORTAP, "replay", "small", example)), "s")
+    report(
+        "replay from sources, built before",
+        seconds(lambda: sh(FORTAP, "replay", "small", example)),
+        "s",
+    )

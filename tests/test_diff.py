@@ -155,3 +155,11 @@ def test_elements_that_neither_run_set_pass_only_when_that_is_safe(project):
     # The second call writes what was there already, which looks like writing nothing.
     project.fortap("diff a2 wrong2", status=1)
     project.fortap("diff a2 halo2 --ignore-unset")
+
+
+def test_an_output_that_is_set_to_what_it_held_is_still_compared(project):
+    text = "subroutine t(u, v)\nintent(out) u\nu = v\nend\nu = iargc()\ncall t(u, +u)\nend\n"
+    project.build(text.replace("iargc", "command_argument_count"), "--routine t")
+    project.sh("./program", FORTAP_STORE="a")
+    project.sh("./program 1", FORTAP_STORE="b")
+    assert "u: 0.0 against 1.0" in project.fortap("diff a b", status=1).stdout

@@ -171,3 +171,39 @@ def test_settings_as_windows_saves_them_serve_every_command(model):
     assert (routine["calls"], routine["meta"]) == ("1,3-4", {"x0": "x"})
     (model.path / "fortap.toml").unlink()
     assert "no fortap.toml" in model.error(f"fc {FC} -c src/kinds.F90")
+
+
+@pytest.mark.gfortran
+def test_a_stale_member_of_a_shared_library_is_refused(model):
+    model.sh(f"{FC} -DRATE=3 -fPIC -shared src/kinds.F90 src/physics.F90 src/other.F90 -o libp.so")
+    assert "without instrumentation" in model.error(f"fc {FC} src/main.F90 -L. -lp")
+
+
+@pytest.mark.gfortran
+@pytest.mark.parametrize("flags", ["-std=f95", "-std=f2003", "-static", "-O2 -flto -s"])
+def test_flags_of_the_build_are_no_obstacle(project, flags):
+    module = "module m\nreal :: g\nend module\n"
+    routine = "subroutine s(x)\nuse m\nx = g\nend subroutine\n"
+    project.write("p.f90", f"{module}{routine}use m\ng = 2\nx = 0\ncall s(x)\nend\n")
+    project.write("fortap.toml", 'routine = "s"\n')
+    project.sh(f"{LAUNCHER} {flags} p.f90")
+    project.sh("./a.out")
+    assert series(project.open(), "s_in", "g") == [2]
+    project.fortap("replay capture -- ./a.out")
+    project.fortap("replay capture p.f90")
+
+
+@pytest.mark.gfortran
+def test_lifting_the_standard_never_turns_a_function_into_an_intrinsic(project):
+    project.write("s.f90", "subroutine s(x)\nx = gamma(x)\nend\n")
+    project.write("gamma.f90", "function gamma(x)\ngamma = 1.4\nend\n")
+    project.write("fortap.toml", 'routine = "s"\n')
+    assert "Declare gamma EXTERNAL" in project.error(f"fc {FC} -std=f95 -c s.f90")
+
+
+def test_a_run_that_never_calls_the_routine_does_not_pass_for_an_older_one(model):
+    model.write("fortap.toml", 'routine = "unused"\n')
+    make(model)
+    assert "physics::unused: captured 0 of 0 calls" in model.sh("./model").stderr
+    assert not model.open().savepoints
+    assert model.sh(f"{LAUNCHER} src/tool.F90 -o tool") and not model.sh("./tool").stderr

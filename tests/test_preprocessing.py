@@ -172,3 +172,24 @@ def test_the_index_follows_changes_of_sources_includes_and_flags(project):
     assert "no routine named s" in project.error("plan p.F90 --routine s -Ia -Ib")
     project.write("a/s.h", "subroutine s(y)\nend\n")
     assert arguments() == ["y"]
+
+
+def test_macros_reach_neither_generated_code_nor_an_inlined_include(project):
+    project.write(
+        "body.inc", "if (x > 0) then ! /* no comment\nLIMIT = 3; x = LIMIT; return\nend if\n"
+    )
+    text = """
+        #define LIMIT 7
+        #define kind 8
+        #define lbound(a) 1
+        subroutine s(x, a)
+          real(kind) a(2:3)
+          include 'body.inc'
+          x = LIMIT
+        end
+        real(kind) :: a(2) = 0
+        x = 1; call s(x, a); print *, x
+        end
+    """
+    after = project.replayed(text, "--routine s", "p.F90").savepoint("s_out")
+    assert after["x"] == 3 and after.bounds("a") == ((2, 3),)

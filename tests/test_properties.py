@@ -2,6 +2,7 @@
 
 import ctypes
 import random
+import re
 
 import numpy as np
 import pytest
@@ -139,3 +140,48 @@ def test_mangled_sources_give_errors_and_never_crashes(project):
         except FortapError as error:
             outcomes.add(error.where.path == path and "refused")
     assert outcomes == {True, "refused"}
+
+
+def test_random_overlapping_sections_replay(project):
+    choose, pointers, calls = random.Random(7), 5, []
+
+    def section():
+        parts = []
+        for extent in (6, 5, 4):
+            first, last = choose.randint(1, extent), choose.randint(1, extent)
+            step = choose.choice([1, 1, 2, 3]) * (1 if first <= last else -1)
+            parts.append(choose.choice([":", f"{first}:{last}:{step}"]))
+        return f"{choose.choice(['owned', 'outside', 'cells%y'])}({', '.join(parts)})"
+
+    for _ in range(25):
+        calls += [f"v({n})%p => {section()}" for n in range(1, pointers + 1)]
+        calls.append(
+            f"call s(v, {choose.choice(['owned', 'outside'])}(:, {choose.randint(1, 5)}, 2))"
+        )
+    text = """
+        module m
+          type view
+            integer, pointer :: p(:, :, :)
+          end type
+          type cell
+            integer :: x, y
+          end type
+          integer, target :: owned(6, 5, 4)
+          type(cell), target :: cells(6, 5, 4)
+        contains
+          subroutine s(v, column)
+            type(view) :: v(:)
+            integer, target :: column(:)
+            do i = 1, size(v)
+              v(i)%p = mod(v(i)%p*3 + sum(column) + sum(owned) + sum(cells%y) + i, 1009)
+            end do
+          end subroutine
+        end module
+        use m
+        type(view) :: v(5)
+        integer, target :: outside(6, 5, 4)
+        owned = reshape([(i, i=1, 120)], [6, 5, 4]); outside = -owned; cells%y = 2*owned
+    """
+    body = re.sub(r"cells%y(\(.*\))", r"cells\1%y", "\n".join(calls))
+    store = project.replayed(f"{text}\n{body}\nend\n", "--routine s --calls all")
+    assert len(store.savepoints) == 50 and "overlaps" not in project.last.stdout

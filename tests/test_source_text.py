@@ -522,3 +522,23 @@ def test_generated_code_is_free_of_warnings(project):
     flags = "-Wall -Wextra -std=f2018 -Werror -fcheck=all -O2"
     project.build(DOUBLE, "--routine twice --meta n=n --when 'n > 0'", fflags=flags)
     assert "captured 1 of 2 calls" in project.sh("./program").stderr
+
+
+@pytest.mark.gfortran
+def test_older_spellings_and_a_return_at_the_end_of_a_full_line(project):
+    text = f"""
+        |      SUBROUTINE S(X)
+        |      CHARACTER*4, C
+        |      COMMON A, /B/ D(2), E // F
+        |      IF (X .LT. 0) END FILE 10
+        |      CALL T(%VAL(1))
+        |      X = 2;{" " * 53};RETURN
+        |      END
+        |      SUBROUTINE T(I)
+        |      END
+        |      X = 1
+        |      CALL S(X)
+        |      END
+    """.replace(" ;RETURN", "RETURN")
+    store = project.capture(text, "--routine s", "p.f", "-std=legacy")
+    assert store.savepoint("s_out")["x"] == 2

@@ -191,6 +191,15 @@ def test_format_version_1_stays_readable():
     assert (after["z"], after["flags"].tolist(), before["name"]) == (1 - 2j, [True, False], "größe")
 
 
+def test_format_version_2_stays_readable_and_replays(project):
+    shutil.copytree(ROOT / "tests/samples/version-2", project.path / "capture")
+    before, after = project.open().savepoints
+    assert before["list%next%next%weight"].tolist() == before["list%weight"].tolist() == [1, 2]
+    assert (before["calls"], after["sample::step::calls"], after["total"]) == (0, 1, 4.5)
+    assert before.type_name("list%next") == "sample::node" and after["view"].tolist() == [4.5]
+    project.fortap("replay capture capture/sample.f90")
+
+
 def test_a_later_format_is_refused_with_both_versions(project):
     from fastcrc import crc32
 

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from fortap import cache
 from fortap.build.command import Command
-from fortap.build.copies import home_flag, portable_flags, write_copy
+from fortap.build.copies import home_flag, portable_flags, standard_flags, write_copy
 from fortap.build.link_check import check_inputs, check_output
 from fortap.build.linking import link_inputs, symbols_in, tie_together
 from fortap.build.planning import program_for
@@ -20,7 +20,6 @@ from fortap.model.program import Program
 from fortap.model.types import Types
 from fortap.model.usage import Analysis
 from fortap.settings import Settings
-from fortap.source.compiler import Compiler
 from fortap.source.flags import Flags
 
 
@@ -74,7 +73,7 @@ def compile_and_link(
             path: write_copy(Path(scratch, str(number)), path, result.text)
             for number, (path, result) in enumerate(rewritten.items())
         }
-        words = _words(command, program.compiler, copies)
+        words = _words(command, program, copies)
         if command.links:
             generated = {
                 name: path for path, result in rewritten.items() for name in result.symbols
@@ -110,7 +109,7 @@ def _link(
     return status
 
 
-def _words(command: Command, compiler: Compiler, copies: dict[str, str]) -> list[str]:
+def _words(command: Command, program: Program, copies: dict[str, str]) -> list[str]:
     if not copies:
         return command.words
     given = [
@@ -118,8 +117,9 @@ def _words(command: Command, compiler: Compiler, copies: dict[str, str]) -> list
         for argument in command.arguments
         for word in argument.words
     ]
-    homes, count = dict.fromkeys(map(home_flag, copies)), len(compiler.command)
-    return [*given[:count], *homes, *given[count:], *runtime_for(compiler).fflags]
+    homes, count = dict.fromkeys(map(home_flag, copies)), len(program.compiler.command)
+    lifted = dict.fromkeys(w for path in copies for w in standard_flags(given, path, program))
+    return [*given[:count], *homes, *given[count:], *lifted, *runtime_for(program.compiler).fflags]
 
 
 def _restore_dependency_files(command: Command, copies: dict[str, str]) -> None:

@@ -10,7 +10,13 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from fortap import cache
-from fortap.build.copies import PATH_OPTIONS, home_flag, spelled_absolute, write_copy
+from fortap.build.copies import (
+    PATH_OPTIONS,
+    home_flag,
+    spelled_absolute,
+    standard_flags,
+    write_copy,
+)
 from fortap.build.runtime import runtime_for
 from fortap.errors import FortapError, Location
 from fortap.model.index import Summary
@@ -51,8 +57,10 @@ class Objects:
             path
         }
 
-    def needs_cpp_flag(self, path: str) -> bool:
-        return self.summaries[path].preprocessed and not self.program.flags.preprocesses(path)
+    def own_flags(self, path: str) -> list[str]:
+        needs_cpp = self.summaries[path].preprocessed and not self.program.flags.preprocesses(path)
+        lifted = standard_flags(self.fflags, path, self.program) if path in self.rewritten else []
+        return ["-cpp", *lifted] if needs_cpp else lifted
 
     def object_of(self, path: str) -> str:
         return f"{self.folder}/{cache.digest(os.path.abspath(path))}.o"
@@ -66,7 +74,7 @@ class Objects:
     def _compile(self, summary: Summary) -> None:
         path, target = os.path.abspath(summary.path), self.object_of(summary.path)
         options = [home_flag(path), *self.compile_flags, *self.runtime.fflags]
-        options += ["-cpp"] if self.needs_cpp_flag(summary.path) else []
+        options += self.own_flags(summary.path)
         text = self.rewritten.get(summary.path)
         stamp = Path(f"{target}.from")
 

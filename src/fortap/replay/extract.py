@@ -94,7 +94,7 @@ def _write_sources(kernel: Kernel, layout: _Layout, folder: Path) -> list[str]:
                 "build/fortap_runtime.o",
                 *sorted(names[p] for p in objects.prerequisites(path)),
             ]
-            recipe = "$(FC) $(FFLAGS) $(MODULES)" + " -cpp" * objects.needs_cpp_flag(path)
+            recipe = " ".join(["$(FC) $(FFLAGS) $(MODULES)", *objects.own_flags(path)])
         rules.append(
             f"{name}: {' '.join([layout.place(path), *needs])} | build\n\t{recipe} -c $< -o $@"
         )

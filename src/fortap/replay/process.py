@@ -29,7 +29,7 @@ _PROBLEMS = {
     "damaged": "the captured data of {} is damaged or cut off",
     "tangled": "its pointers cannot be restored",
     "memory": "there is not enough memory for {}",
-    "script": "the program cannot read its inputs. Check the capture, and that this version of fortap built it",
+    "script": "the program cannot read its inputs. Is the capture whole, and the build current?",
     "absent": "the program was not built to capture {}",
     "obstacle": "{}",
 }

@@ -34,7 +34,11 @@ INLINE void move(bool fill, char *packed, const char *in_array, size_t length) {
 }
 
 INLINE void move_runs(bool fill, char *to, const char *from, int64_t stride, size_t run, size_t count) {
-  for (size_t i = 0; i < count; i++) move(fill, to + i * run, from + (int64_t)i * stride, run);
+  for (size_t i = 0; i < count; i++) {
+    /* Processors do not look ahead past the end of a page. */
+    __builtin_prefetch((const char *)((uintptr_t)from + (uintptr_t)(((int64_t)i + 128) * stride)));
+    move(fill, to + i * run, from + (int64_t)i * stride, run);
+  }
 }
 
 INLINE void move_stream(bool fill, const fortap_stream *stream, size_t from, size_t length, char *to) {

@@ -19,6 +19,8 @@ enum {
   SHARED_FROM = 256, /* a smaller duplicate is cheaper to write than to look up */
   LARGE = 1 << 20,
   WINDOW = 8 << 20, /* of the file, mapped at one time */
+  STAGED = 256 << 10,         /* of each field that is written beside others */
+  SHARED_BLOCK = 256 << 10, /* of their memory, which stays in the second-level cache */
   RESERVED_AHEAD = 8 << 20,
 };
 
@@ -206,5 +208,59 @@ int fortap_data_add(const fortap_stream *stream, fortap_extent *extent) {
     remember(content_key(stream->size, extent->crc, false), extent);
   }
   if (sampled) remember(sampled, extent);
+  return 0;
+}
+
+typedef struct { /* one of several fields that are being written side by side */
+  const fortap_stream *stream;
+  fortap_extent *extent;
+  char *staged;
+  size_t done, flushed;
+} lane;
+
+static int advance_lane(lane *each, size_t until) {
+  for (size_t length; each->done < until;) {
+    char *to = each->staged + (each->done - each->flushed);
+    length = smaller(smaller(until - each->done, PIECE), STAGED - (each->extent->offset + each->done) % STAGED);
+    fortap_stream_copy(each->stream, each->done, length, to);
+    each->extent->crc = fortap_crc32c(each->extent->crc, to, length);
+    each->done += length;
+    if (each->done < each->stream->size && (each->extent->offset + each->done) % STAGED) continue;
+    int error = fortap_write_at(file, each->staged, each->done - each->flushed, each->extent->offset + each->flushed);
+    if (error) return error;
+    each->flushed = each->done;
+  }
+  return 0;
+}
+
+/* The components of a large array of structures, in one pass over its `span` bytes of memory. */
+int fortap_data_add_together(const fortap_stream *streams, fortap_extent *extents, int count, size_t span) {
+  static char *staging;
+  lane lanes[FORTAP_MOST_TOGETHER];
+  int used = 0, error = 0;
+  if (!staging && !(staging = aligned_alloc(4096, (size_t)FORTAP_MOST_TOGETHER * STAGED))) return ENOMEM;
+  for (int i = 0; i < count && !error; i++) {
+    if (streams[i].size < LARGE || fortap_table_find(&known, sampled_key(&streams[i]))) {
+      error = fortap_data_add(&streams[i], &extents[i]);
+    } else {
+      lanes[used] = (lane){&streams[i], &extents[i], staging + (size_t)used * STAGED, 0, 0};
+      used++;
+    }
+  }
+  if (error || (error = fortap_data_flush())) return error;
+  for (lane *each = lanes; each < lanes + used; each++) {
+    *each->extent = (fortap_extent){end += -end % ALIGNMENT, 0};
+    reserve(each->stream->size);
+    written = end += each->stream->size;
+  }
+  for (size_t step = 1, steps = span / SHARED_BLOCK + 1; step <= steps; step++)
+    for (lane *each = lanes; each < lanes + used; each++) {
+      size_t size = each->stream->size;
+      if ((error = advance_lane(each, step == steps ? size : size / steps * step))) return error;
+    }
+  for (lane *each = lanes; each < lanes + used; each++) {
+    remember(content_key(each->stream->size, each->extent->crc, false), each->extent);
+    remember(sampled_key(each->stream), each->extent);
+  }
   return 0;
 }

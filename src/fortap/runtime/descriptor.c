@@ -2,6 +2,7 @@
 #include "fortap.h"
 
 #include <ISO_Fortran_binding.h>
+#include <stdlib.h>
 #include <string.h>
 
 static fortap_string string_of(const CFI_cdesc_t *text) {
@@ -71,7 +72,9 @@ void fortap_plan(const CFI_cdesc_t *command) { fortap_plan_command(string_of(com
 void fortap_type_address(const CFI_cdesc_t *name, fortap_procedure visit) { fortap_add_type(string_of(name), visit); }
 
 void fortap_link_address(const CFI_cdesc_t *name, fortap_procedure procedure) {
-  fortap_link_symbol(strndup(name->base_addr, name->elem_len), procedure);
+  char *symbol = strndup(name->base_addr, name->elem_len);
+  if (symbol) fortap_link_symbol(symbol, procedure);
+  free(symbol);
 }
 
 bool fortap_absent(const CFI_cdesc_t *name) { return fortap_replay_absent(string_of(name)); }

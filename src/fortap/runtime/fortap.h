@@ -123,6 +123,8 @@ typedef struct {
 int fortap_write_at(int file, const char *bytes, size_t length, uint64_t offset);
 int fortap_data_open(const char *path);
 int fortap_data_add(const fortap_stream *stream, fortap_extent *extent);
+enum { FORTAP_MOST_TOGETHER = 8 };
+int fortap_data_add_together(const fortap_stream *streams, fortap_extent *extents, int count, size_t span);
 int fortap_data_flush(void);
 uint64_t fortap_data_size(void);
 void fortap_data_cut(uint64_t size);
@@ -182,6 +184,7 @@ typedef struct {
   const fortap_type *object; /* of data of derived type */
   const char *same, *alias;  /* the name of an earlier visit to the object; a short name for it */
   fortap_view view;
+  bool is_dense; /* a component, of each element of an array */
   fortap_array array;
 } fortap_member;
 
@@ -193,6 +196,7 @@ static inline void fortap_member_init(fortap_member *member, fortap_string name,
   member->type = member->same = member->alias = NULL;
   member->object = NULL;
   member->view = FORTAP_SHOWN;
+  member->is_dense = false;
   member->array.rank = 0;
 }
 

@@ -96,6 +96,8 @@ static const char *read_script(const char *stem) {
   if (data < 0 || !fortap_script_read(&inputs, &text, data)) refuse("script", stem);
   if (verifies && !fortap_script_read(&outputs, &text, data)) refuse("script", stem);
   if (verifies) fortap_verify_begin(&outputs);
+  free(path.bytes);
+  free(job.identity.bytes);
   return symbol;
 }
 
@@ -125,11 +127,13 @@ void fortap_main(const char *mark) {
   if (!fortap_find_symbol(symbol)) refuse("absent", routine);
   plan = fortap_load_plan(symbol);
   const char *about = strchr(plan->site, '|') + 1;
-  const char *obstacle = fortap_site_value(about, ";obstacle="), *entry = fortap_site_value(about, ";entry=");
+  char *obstacle = fortap_site_value(about, ";obstacle="), *entry = fortap_site_value(about, ";entry=");
   if (*obstacle) refuse("obstacle", obstacle);
   if (uses_mpi) call_mpi("MPI_Init", NULL, NULL);
   repeats = number_in("FORTAP_REPEAT");
   fortap_procedure start = *entry ? fortap_find_symbol(entry) : NULL;
+  free(obstacle);
+  free(entry);
   fill_stack();
   if (start) start();
 }

@@ -199,7 +199,7 @@ static void add_list(const char *before, const int64_t *numbers, int count) {
   fortap_text_add(&line, "]");
 }
 
-static void add_memory(const fortap_member *member) {
+static void add_memory(const fortap_member *member, const fortap_extent *extent) {
   static const char *roles[] = {"allocatable", "pointer", "argument"};
   const fortap_array *array = &member->array;
   fortap_stream stream;
@@ -210,10 +210,8 @@ static void add_memory(const fortap_member *member) {
   add_list(",\"shape\":[", array->extent, array->rank);
   add_list(",\"lower\":[", array->lower, array->rank);
   if (!member->object) {
-    fortap_extent extent;
-    check(fortap_data_add(&stream, &extent));
-    add_number(",\"at\":", (int64_t)extent.offset);
-    add_number(",\"crc\":", extent.crc);
+    add_number(",\"at\":", (int64_t)extent->offset);
+    add_number(",\"crc\":", extent->crc);
   }
   add_number(",\"address\":", (int64_t)(uintptr_t)array->address);
   if (stream.rank) add_list(",\"strides\":[", array->stride, array->rank);
@@ -224,19 +222,65 @@ static void add_memory(const fortap_member *member) {
   if (member->alias) add_string(",\"as\":", fortap_string_of(member->alias));
 }
 
-void fortap_store_member(const fortap_member *member) {
-  if (stopped) return;
+static void add_entry(const fortap_member *member, const fortap_extent *extent) {
   fortap_text_cut(&line, whole_length);
   add_string(fields_in_line ? ",{\"name\":" : "{\"name\":", member->name);
   if (member->reason.length) add_string(",\"missing\":", member->reason);
-  else add_memory(member);
+  else add_memory(member, extent);
   fortap_text_add(&line, member->view == FORTAP_HIDDEN ? ",\"hidden\":true}" : "}");
   fields_in_line++;
   whole_length = line.length;
 }
 
+/* The large components of one array of structures wait for each other, to be read in one pass. */
+static struct {
+  fortap_member members[FORTAP_MOST_TOGETHER];
+  fortap_stream streams[FORTAP_MOST_TOGETHER];
+  int count;
+} waiting;
+
+static void add_waiting(void) {
+  fortap_extent extents[FORTAP_MOST_TOGETHER];
+  const fortap_stream *first = waiting.streams;
+  if (!waiting.count) return;
+  size_t span = (size_t)llabs(first->stride[first->rank - 1] * first->extent[first->rank - 1]);
+  if (!stopped) check(fortap_data_add_together(waiting.streams, extents, waiting.count, span));
+  for (int i = 0; i < waiting.count; i++) {
+    if (!stopped) add_entry(&waiting.members[i], &extents[i]);
+    free((char *)waiting.members[i].name.bytes);
+  }
+  waiting.count = 0;
+}
+
+static bool joins_waiting(const fortap_member *member, const fortap_stream *stream) {
+  const fortap_stream *first = waiting.streams;
+  bool fits = member->is_dense && stream->rank && stream->size >= 256 << 10;
+  int64_t stride = fits ? llabs(stream->stride[stream->rank - 1]) : 0;
+  if (waiting.count == FORTAP_MOST_TOGETHER || llabs(stream->address - first->address) >= stride) add_waiting();
+  char *name = fits ? strndup(member->name.bytes, member->name.length) : NULL;
+  if (!name) return false;
+  waiting.streams[waiting.count] = *stream;
+  fortap_member *kept = &waiting.members[waiting.count++];
+  *kept = *member;
+  kept->name.bytes = name;
+  kept->traits.length = 0;
+  return true;
+}
+
+void fortap_store_member(const fortap_member *member) {
+  fortap_stream stream;
+  fortap_extent extent;
+  if (!stopped && !member->reason.length && !member->object) {
+    fortap_stream_of(&stream, &member->array);
+    if (joins_waiting(member, &stream)) return;
+    if (!stopped) check(fortap_data_add(&stream, &extent));
+  }
+  if (!stopped) add_entry(member, &extent);
+}
+
 /* Data first, then the line that names it: the index never points at what is not there. */
 void fortap_store_commit(void) {
+  add_waiting();
   if (!stopped) check(fortap_data_flush());
   fortap_text_add(&line, "]}");
   if (!stopped) check(write_line());

@@ -232,6 +232,7 @@ static void handle(fortap_member *member, const fortap_selection *selection, boo
   }
   if (is_dynamic || here->pass != DYNAMIC) {
     add_dimensions(&member->array, here->around);
+    member->is_dense = here->around != NULL;
     name = mode == FORTAP_RECORD ? record_member(member, selection, is_dynamic) : fortap_restore_member(member, is_dynamic);
     member->array.rank = rank;
   }
