@@ -87,7 +87,7 @@ def test_instrument_keeps_names_and_never_overwrites_a_source(project):
     for _ in range(2):
         project.fortap("instrument . --routine relax -o out")
     written = sorted(str(p.relative_to(project.path)) for p in project.path.glob("out/**/*.*"))
-    assert written == ["out/src/a/p.f90", "out/src/b/p.f90"]
+    assert written == ["out/.fortap-output", "out/src/a/p.f90", "out/src/b/p.f90"]
     assert "overwrite" in project.error("instrument src/a/p.f90 --routine relax -o src/a")
     assert "both be written" in project.error("instrument src/a src/b --routine relax -o x")
     assert "instrumented already" in project.error("plan out --routine relax")

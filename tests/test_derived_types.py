@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from conftest import GNU
 
 NESTED = """
     module grids
@@ -298,7 +299,7 @@ def test_cycles_and_long_lists(project):
         print *, head%value
         end
     """
-    before = project.replayed(text, "--routine s").savepoints[0]
+    before = project.replayed(text, "--routine s", fflags="-fcheck=all" * GNU).savepoints[0]
     assert len([name for name in before if name.endswith("%value")]) < 3010
     assert before["head" + "%next" * 100 + "%value"] == 100
     assert before["head%next%previous%previous%value"] == 2999
@@ -333,7 +334,8 @@ def test_an_element_that_leads_back_to_its_array(project):
         print *, total
         end
     """
-    assert project.replayed(text, "--routine s").savepoint("s_out")["total"] == 19
+    store = project.replayed(text, "--routine s", fflags="-fcheck=all -std=f2008" * GNU)
+    assert store.savepoint("s_out")["total"] == 19
 
 
 @pytest.mark.parametrize("level", ["-O0", "-O2"])

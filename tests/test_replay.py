@@ -372,22 +372,80 @@ def test_an_extracted_kernel_with_c_and_outputs_that_are_never_set(project):
     project.sh("make -j2 -C kernel check")
     edit(project, "a(2) = x", "a(2) = x; a(50) = 1", "m.f90")
     assert "a: 1 of 100 differ" in project.fortap("replay capture m.f90 twice.c", status=1).stdout
+    edit(project, "a(2) = x; a(50) = 1", "a(2) = +x", "m.f90")
+    project.fortap("replay capture .")
+    edit(project, "a(2) = +x", "", "m.f90")
+    assert "leaves elements of a unset" in project.fortap("replay capture .", status=1).stdout
+    project.fortap("replay capture . --ignore-unset")
+    edit(project, "a(2) = x", "", "kernel/src/m.f90")
+    project.sh("make -C kernel check", status=2)
+
+
+def test_an_edited_initial_value_is_not_overwritten(project):
+    text = """
+        module m
+          real :: gravity = 9.5, mass = 0
+        contains
+          subroutine s(y)
+            real table(2), other
+            data table/1, 2/, other/3/
+            other = other + 1
+            y = gravity*mass + total(table) + other
+          end subroutine
+          function total(a)
+            real a(2)
+            total = sum(a)
+          end function
+        end module
+        use m
+        mass = 2
+        call s(y); call s(y)
+        end
+    """
+    project.replayed(text, "--routine s --calls 2")
+    for old, new, y in [("9.5", "1.5", 11), ("1, 2", "1, 9", 34)]:
+        project.write("p.f90", text.replace(old, new))
+        output = project.fortap("replay capture p.f90", status=1).stdout
+        assert f"y: 27.0 against {y}.0" in output and output.count("new initial value") == 1
+
+
+def test_a_pointer_that_points_elsewhere_differs_even_if_the_values_agree(project):
+    swap = "spare => new; new => old; old => spare"
+    text = f"""
+        module m
+          real, pointer :: old(:), new(:)
+        contains
+          subroutine s()
+            real, pointer :: spare(:)
+            {swap}
+          end subroutine
+        end module
+        use m
+        allocate (old(3), new(3)); old = 0; new = 0
+        call s()
+        end
+    """
+    project.replayed(text, "--routine s")
+    for code, message in [("new => old", "same as nothing, against"), ("", "no longer points")]:
+        project.write("p.f90", text.replace(swap, code))
+        assert message in project.fortap("replay capture p.f90", status=1).stdout
 
 
 @pytest.mark.gfortran
 def test_routines_that_communicate_and_that_do_not(project):
     text = """
-        subroutine total(x)
-          use mpi
-          call mpi_allreduce(mpi_in_place, x, 1, mpi_real, mpi_sum, mpi_comm_world, i)
+        subroutine total(x, comm)
+          use mpi_f08
+          type(mpi_comm) :: comm
+          call mpi_allreduce(mpi_in_place, x, 1, mpi_real, mpi_sum, comm)
         end
         subroutine square(x)
           x = x*x
         end
-        use mpi
+        use mpi_f08
         call mpi_init(i); call mpi_comm_rank(mpi_comm_world, me, i)
         x = me + 2
-        call square(x); call total(x)
+        call square(x); call total(x, mpi_comm_world)
         call mpi_finalize(i)
         end
     """

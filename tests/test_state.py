@@ -306,3 +306,89 @@ def test_each_thread_captures_its_own_threadprivate_copy(project):
     """
     store = project.replayed(text, "--routine s --calls all", fflags="-fopenmp")
     assert sorted(series(store, "s_in", "mine")) == list(range(11, 19))
+
+
+def test_uses_that_are_easy_to_miss(project):
+    text = """
+        module m
+          type domain
+            integer :: id
+          end type
+          type(domain), target :: domains(2)
+          integer :: length, width
+        contains
+          function get(i, n) result(found)
+            type(domain), pointer :: found
+            character(:), allocatable :: word
+            character(20) :: line
+            save
+            namelist /group/ z
+            line = '&group z=4 /'
+            if (i == 1) read (line, nml=group)
+            allocate (character(length) :: word)
+            word(:) = ''
+            n = len(word) + size([character(width) :: 'a']) - int(-z)
+            deallocate (word)
+            found => domains(i)
+          end function
+        end module
+        use m
+        type(domain), pointer :: p
+        domains%id = [7, 8]; length = 10; width = 100
+        p => get(1, n); p => get(2, n)
+        end
+    """
+    after = project.replayed(text, "--routine get --calls 2").savepoint("get_out")
+    assert (after["found%id"], after["n"]) == (8, 15) and after["width"] == 100
+
+
+@pytest.mark.gfortran
+def test_a_callee_may_run_on_through_common(project):
+    text = """
+        subroutine s(y)
+          common /c/ before, a, b, c, big(1)
+          y = total(a)
+        end
+        function total(x)
+          real x(*)
+          total = sum(x(:3))
+        end
+        common /c/ v(5)
+        v = [1, 2, 3, 4, 5]
+        call s(y)
+        end
+    """
+    assert sorted(project.replayed(text, "--routine s", fflags="-std=legacy -w").savepoints[0]) == [
+        "a",
+        "b",
+        "big",
+        "c",
+        "y",
+    ]
+    assert "past its declared size" in project.fortap("plan p.f90 --routine s").stdout
+
+
+@pytest.mark.gfortran
+def test_other_threads_copies_are_named_as_missing(project):
+    text = """
+        module m
+          integer :: mine = 0
+          !$omp threadprivate(mine)
+        contains
+          subroutine s(k)
+            k = 0
+            !$omp parallel num_threads(2) reduction(+:k)
+            k = k + mine
+            !$omp end parallel
+          end subroutine
+        end module
+        use m
+        !$omp parallel num_threads(2)
+        mine = 3
+        !$omp end parallel
+        call s(k)
+        end
+    """
+    project.capture(text, "--routine s", fflags="-fopenmp")
+    assert "threadprivate" in project.last.stderr
+    assert "threadprivate" in project.fortap("replay capture p.f90", status=1).stdout

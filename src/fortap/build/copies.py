@@ -12,7 +12,7 @@ from fortap.source.flags import arguments
 PATH_OPTIONS = ("-I", "-L", "-isystem", "-idirafter", "-iquote", "-include")
 # What decides the code and how the source is read. Nothing here runs a program or names an output.
 _PORTABLE = re.compile(
-    r"-([DUIlL]$|isystem$|idirafter$|iquote$|include$|O\w*$|g\w?$|std=\w+$|(no)?[cf]pp$|pthread$"
+    r"-([DUIlL]$|isystem$|idirafter$|iquote$|include$|O\w*$|g\w?$|std=\w+$|(no)?[cf]pp$|pthread$|w$"
     r"|[ri][48]$|(?:q|no-)?openmp$|x(?:Host|CORE-\w+)$|fp-model=\w+$|[KM][a-z]+(=\w+)?$"
     r"|[fm](?!plugin|pass-plugin|profile|dump|opt-info|use-ld|preprocessed|syntax|odule|llvm|mlir"
     r"|intrinsic-modules|diagnostics|test-coverage)[\w=,.+-]+$)"
@@ -21,7 +21,7 @@ _NEWER_INTRINSIC = re.compile(
     r"\b(a(?:cos|sin|tan)h|bessel_\w+|b[gl][et]|d?shift[alr]|erfc?(?:_scaled)?|findloc|(?:log_)?gamma"
     r"|hypot|iall|iany|i?parity|leadz|trailz|mask[lr]|merge_bits|norm2|pop(?:cnt|par)|storage_size"
     r"|execute_command_line|get_command\w*|get_environment_variable|command_argument_count"
-    r"|move_alloc|new_line|is_iostat_\w+)\s*\("
+    r"|rank|reduce|co_\w+|move_alloc|new_line|is_iostat_\w+)\s*\("
 )
 _DEPENDENCY_OPTIONS = ("-MD", "-MMD", "-MP")
 
@@ -54,15 +54,16 @@ def home_flag(path: str) -> str:
 
 
 def standard_flags(words: Sequence[str], path: str, program: Program) -> list[str]:
-    """Generated code is Fortran 2008. These lift an older -std, and keep what the file means."""
+    """Generated code is Fortran 2018. These lift an older -std, and keep what the file means."""
     standard = next((word for word in reversed(words) if word.startswith("-std=")), "")
-    if standard not in ("-std=f95", "-std=f2003") or program.compiler.family != "gnu":
+    if standard not in ("-std=f95", "-std=f2003", "-std=f2008") or program.compiler.family != "gnu":
         return []
     source = program.source(path)
     code = "\n".join(statement.code for statement in source.statements)
     for name in set(_NEWER_INTRINSIC.findall(code)):
         is_declared = re.search(rf"(external|function|subroutine)\b.*\b{name}\b", code)
         if not is_declared and program.files_defining("routine", name):
-            cause = f"the edited file needs -std=f2008, under which {name} is an intrinsic"
+            cause = f"the edited file needs -std=f2018, under which {name} is an intrinsic"
             raise FortapError(cause, f"Declare {name} EXTERNAL.", Location(path))
-    return ["-std=f2008", *(["-fno-realloc-lhs"] if standard == "-std=f95" else [])]
+    # -Wno-error, as the later standard calls more of the user's code obsolescent.
+    return ["-std=f2018", "-Wno-error", *(["-fno-realloc-lhs"] if standard == "-std=f95" else [])]

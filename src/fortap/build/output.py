@@ -8,6 +8,7 @@ from pathlib import Path
 
 from fortap.errors import FortapError, Location
 from fortap.model.program import Program
+from fortap.model.sources import OUTPUT_MARK
 
 
 def _layout(program: Program, names: Mapping[str, str]) -> dict[str, str]:
@@ -50,6 +51,9 @@ def write_sources(
                 Path(scratch, str(number)).write_bytes(rewritten[path])
             else:
                 shutil.copyfile(path, Path(scratch, str(number)))
+        if nearest != directory:
+            directory.mkdir(parents=True)
+            (directory / OUTPUT_MARK).touch()
         for number, name in enumerate(origins):
             (directory / name).parent.mkdir(parents=True, exist_ok=True)
             os.replace(Path(scratch, str(number)), directory / name)

@@ -117,7 +117,7 @@ def _savepoint(savepoint: Savepoint, state: State) -> dict[str, Any]:
                         remark,
                     )
                 )
-    return {"name": savepoint.name, "fields": fields, "left_out": left_out | state.unreachable}
+    return {"name": savepoint.name, "fields": fields, "left_out": left_out | state.gaps}
 
 
 def describe(target: Target, settings: Settings) -> dict[str, Any]:

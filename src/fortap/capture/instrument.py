@@ -136,6 +136,8 @@ class _File:
         about = site_text(
             entry=entry,
             obstacle=why_not,
+            code=state.code_hash,
+            gaps="\n".join(f"{name} ({why})" for name, why in list(state.gaps.items())[:10]),
             does_io="yes" if state.usage.does_io else "",
             communicates="yes" if region.communicates else "",
             extent="\n".join(

@@ -35,6 +35,8 @@ class Field:
     declared: str = ""  # the name of that type where the field is declared; "*" if unlimited
     contiguous: bool = False
     deferred_length: bool = False
+    inside: str = ""  # the one component of a library's type that stands for it, with its `%`
+    initial: str = ""  # a hash of the value that its declaration or a DATA statement gives it
 
     @property
     def stands_apart(self) -> bool:

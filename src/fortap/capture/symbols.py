@@ -32,7 +32,7 @@ def is_procedure(symbol: str) -> bool:
 
 
 def defined_by(lines: Iterable[str]) -> list[str]:
-    found = (re.match(r"subroutine (fortap_\w+)\(\) bind", line) for line in lines)
+    found = (re.match(r"(?:recursive )?subroutine (fortap_\w+)\(\) bind", line) for line in lines)
     return [match[1] for match in found if match]
 
 

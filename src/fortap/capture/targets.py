@@ -26,7 +26,7 @@ class Target(NamedTuple):
         contents = self.region.start.contents + self.region.end.contents
         left_out = dict.fromkeys(leaf for leaf, _ in leaves(contents) if isinstance(leaf, LeftOut))
         notes = [f"{leaf.name} is left out ({leaf.reason})" for leaf in left_out]
-        more = {**self.state.unreachable, **self.state.left_out}
+        more = {**self.state.gaps, **self.state.left_out}
         notes += [f"{name} is left out ({reason})" for name, reason in more.items()][
             :_MOST_WARNINGS
         ]
@@ -141,7 +141,7 @@ def ambiguous(request: str, found: Sequence[tuple[str, str]]) -> FortapError:
     listed = "".join(f"\n    {n if '::' in n else '::' + n}  {where}" for n, where in found)
     distinct = len({name for name, _ in found}) > 1
     remedy = "Name one of them in full" if distinct else "Leave one of the files out"
-    return FortapError(f"{request} names more than one routine", f"{remedy}:{listed}")
+    return FortapError(f"{request.lstrip(':')} names more than one routine", f"{remedy}:{listed}")
 
 
 def _check_settings_are_used(routines: list[Routine], settings: Settings) -> None:

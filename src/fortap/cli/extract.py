@@ -24,7 +24,11 @@ def command(output: str, **given: Any) -> int:
     check_destination(Path(output))
     calls, _ = chosen_calls(given)
     with kernel_for(calls, given, markers=False) as kernel:
-        trial = Trial(configured(Replayer([str(kernel.executable)]), given), Options())
+        trial = Trial(
+            configured(Replayer([str(kernel.executable)]), given),
+            Options(ignore_unset=given["ignore_unset"]),
+            from_sources=True,
+        )
         results = list(trial.results(calls))
         for result in results:
             if result.problem:
@@ -33,7 +37,7 @@ def command(output: str, **given: Any) -> int:
             if result.status == "different":
                 print_result(result, everything=False)
                 say("warning: these sources and flags do not reproduce the capture bit for bit")
-        unset = {str(result.call) for result in results if result.report.discounted}
+        unset = {result.call.start: result.report.unset_bytes for result in results}
         count = write_kernel(kernel, calls, unset, Path(output))
     say(f"wrote {counted(count, 'source file')} and {counted(len(calls), 'call')} to {output}")
     say("run `make check` there")

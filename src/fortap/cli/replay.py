@@ -81,7 +81,9 @@ def command(program: list[str], /, everything: bool, as_json: bool, **given: Any
         raise click.UsageError("Compiler flags apply only to a replay from sources.")
     calls, is_whole = chosen_calls(given)
     options = Options(
-        {kind: given[kind] for kind in ("atol", "rtol", "ulp")}, ignore=given["ignore"]
+        {kind: given[kind] for kind in ("atol", "rtol", "ulp")},
+        ignore=given["ignore"],
+        ignore_unset=given["ignore_unset"],
     )
     results, spreads = [], Spreads() if given["perturb"] else None
     with contextlib.ExitStack() as stack:
@@ -89,7 +91,9 @@ def command(program: list[str], /, everything: bool, as_json: bool, **given: Any
             replayer = replayer_for(program)
         else:
             replayer = Replayer([str(stack.enter_context(kernel_for(calls, given)).executable)])
-        trial = Trial(configured(replayer, given), options, given["repeat"] or 0, spreads)
+        trial = Trial(
+            configured(replayer, given), options, given["repeat"] or 0, spreads, not program
+        )
         for result in trial.results(calls):
             if not as_json:
                 print_result(result, everything)

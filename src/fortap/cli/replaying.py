@@ -28,6 +28,7 @@ _OPTIONS = [
         "--meta", metavar="KEY=VALUE", multiple=True, help="Only calls with this metadata."
     ),
     rank_option,
+    click.option("--ignore-unset", is_flag=True, help="Pass elements that edited code never sets."),
     compiler_options,
     click.option("--launch", metavar="COMMAND", default="", help="In place of 'mpirun -np N'."),
     click.option(

@@ -77,7 +77,9 @@ class Declarations:
         elif syntax.kind == "data_statement":
             for objects in flatten(squeeze(statement.code))[4:].split("/")[::2]:
                 for name in re.findall(rf"(?<![%\w]){NAME}", objects):
-                    self.symbol(name, statement).attributes.add("save")
+                    symbol = self.symbol(name, statement)
+                    symbol.attributes.add("save")
+                    symbol.initialised_in += (statement,)
         elif syntax.kind == "common_statement":
             for block, entity in grouped_names(squeeze(statement.code)[len("common") :]):
                 name, bracket, bounds = entity.partition("(")
@@ -178,6 +180,7 @@ class Declarations:
         symbol.bounds = bounds or symbol.bounds
         if initialised:
             symbol.attributes.add("save")
+            symbol.initialised_in += (statement,)
         return symbol
 
     def _read_attribute_statement(self, statement: Statement, node: Node, attribute: str) -> None:

@@ -151,4 +151,4 @@ class Program:
         remedy += " For a generic, name a specific routine; under #if, give the -D options."
         if unread:
             remedy += f"\n  {len(unread)} of the files could not be read. The first:\n{unread[0]}"
-        return FortapError(f"no routine named {wanted} in the sources", remedy.strip())
+        return FortapError(f"no routine named {wanted.lstrip(':')} in the sources", remedy.strip())

@@ -81,6 +81,23 @@ def type_text(scope: Scope, symbol: Symbol) -> str:
     return code.spelled(declared)
 
 
+def initial_text(scope: Scope, symbol: Symbol) -> str:
+    """Its part of each statement that gives it an initial value."""
+    parts: list[str] = []
+    for statement in symbol.initialised_in:
+        code = _code(scope, statement)
+        flat = flatten(code.code)
+        if flat.startswith("data") or "=" not in flat:
+            sets = (code.code[m.start() : m.end()] for m in re.finditer(r"[^/]*/[^/]*/", flat))
+            own = [
+                s for s in sets if symbol.name in _names(s.removeprefix("data").partition("/")[0])
+            ]
+        else:
+            own = [e.partition("=")[2] for e in _parts(code.code)[1] if _name_of(e) == symbol.name]
+        parts += map(code.spelled, own)
+    return " ".join(parts)
+
+
 def project_with_host(scope: Scope, names: Iterable[str]) -> list[str]:
     """For a copy that cannot stand inside the routine or main program that hosts the scope."""
     lines, host = project(scope, names, {}), scope.host

@@ -76,6 +76,8 @@ class Facts:
     uses: dict[tuple[Designator, Use], Statement] = field(default_factory=dict)
     calls: dict[Scope, None] = field(default_factory=dict)
     unseen: dict[str, Location] = field(default_factory=dict)  # what the analysis cannot see into
+    constants_from: dict[Scope, None] = field(default_factory=dict)
+    passed: set[Symbol] = field(default_factory=set)  # to a dummy that may be an array
     does_io: Location | None = None
     selected_types: list[DerivedType] = field(default_factory=list)  # by SELECT TYPE
 
@@ -131,7 +133,7 @@ class _Reader:
         elif guard := re.match(rf"(?:type|class)is\(({NAME})", code):
             self.facts.selected_types += filter(None, [self.types.named(self.innermost, guard[1])])
         elif re.match(r"(de)?allocate\(|nullify\(", flat):
-            for item in split_commas(groups(code)[0].rpartition("::")[2]):
+            for item in split_commas(self.past_type(groups(code)[0])):
                 self.arguments(item, "whole" if _KEYWORD_ARGUMENT.match(item) else "escape")
         elif _DECLARATION.match(flat):
             for group in groups(code):
@@ -141,6 +143,13 @@ class _Reader:
         elif not _INERT.match(flat):
             leading = _LEADING.match(flat)
             self.expression(code[leading.end() :] if leading else code, "whole")
+
+    def past_type(self, code: str) -> str:
+        """Reads the type that may open an ALLOCATE or an array constructor, and gives the rest."""
+        at = flatten(code).find("::")
+        for group in groups(code[: max(at, 0)]):
+            self.arguments(group, "read")
+        return code[at + 2 :] if at >= 0 else code
 
     def assignment(self, code: str, at: int) -> None:
         points = code[at + 1 : at + 2] == ">"
@@ -208,7 +217,7 @@ class _Reader:
             alone = len(text) == len(code)
             if text[0] in "([":
                 self.arguments(
-                    text[1:-1].rpartition("::")[2] if text[0] == "[" else text[1:-1],
+                    self.past_type(text[1:-1]) if text[0] == "[" else text[1:-1],
                     "whole" if use == "whole" else "read",
                 )
             else:
@@ -279,8 +288,8 @@ class _Reader:
         if symbol and home and symbol.has("namelist"):
             for member in symbol.members:
                 found = home.lookup(member)
-                if found.symbol and found.scope:
-                    self.use(self.designator(found.symbol, found.scope), "whole")
+                if variable := found.symbol or home.implicit_variables.get(member):
+                    self.use(self.designator(variable, found.scope or home), "whole")
             return None
         if symbol and home and _is_data(symbol, brackets, is_call):
             return self.designator(symbol, home)
@@ -335,6 +344,8 @@ class _Reader:
                         self.add(bound_callees(found.type, name))
         if found.symbol is None or not found.symbol.has("parameter"):
             self.facts.uses.setdefault((found, use), self.statement)
+        elif found.scope:
+            self.facts.constants_from[found.scope] = None
 
     def add(self, callees: Callees) -> None:
         self.facts.calls.update(dict.fromkeys(callees.seen))
@@ -383,6 +394,11 @@ class _Reader:
         self.has_objects |= not is_call and any(map(_returns_object, callees.seen))
         blind = callees.unseen or not callees.seen or (symbol and symbol.has("type"))
         self.arguments(inside, "whole" if blind else "escape")
+        for position, item in enumerate(split_commas(inside)):
+            if (plain := re.fullmatch(rf"({NAME})(\(_*\))?", flatten(item))) and (
+                blind or any(_takes_sequence(callee, position) for callee in callees.seen)
+            ):
+                self.facts.passed.update(filter(None, [self.meaning(plain[1]).symbol]))
 
     def bound_call(self, found: Designator, name: str, brackets: str) -> None:
         assert found.type
@@ -408,6 +424,12 @@ def _is_data(symbol: Symbol, brackets: str, is_call: bool) -> bool:
         return False
     substring = ":" in flatten(brackets[1:-1])
     return not brackets or bool(symbol.bounds) or substring or brackets[0] == "["
+
+
+def _takes_sequence(scope: Scope, position: int) -> bool:
+    symbols = scope.interface.declarations.symbols
+    dummies = (name for header in scope.headers for name in header.dummies[position : position + 1])
+    return any(symbols[name].bounds and ":" not in symbols[name].bounds for name in dummies)
 
 
 def _returns_object(scope: Scope) -> bool:

@@ -236,7 +236,12 @@ class Scope:
     @cached_property
     def implicit_variables(self) -> dict[str, Symbol]:
         """The scalars that it uses without declaring them."""
-        found: dict[str, Symbol] = {}
+        found = {
+            name: Symbol(name, group.statement)
+            for group in list(self.declarations.symbols.values())
+            for name in group.members
+            if self.implicit_type(name) and self.lookup(name) == Meaning()
+        }
         for statement in self.unit.statements:
             syntax = self.syntax(statement)
             if not syntax or syntax.kind in SPECIFICATION_KINDS:

@@ -6,6 +6,8 @@ from collections.abc import Callable, Sequence
 from fortap.errors import FortapError, Location
 from fortap.source.flags import FORTRAN_SUFFIXES, is_fortran
 
+OUTPUT_MARK = ".fortap-output"  # in a directory of rewritten sources, which searches pass over
+
 
 def find_files(
     sources: Sequence[str], wanted: Callable[[str], bool] = is_fortran, skip: str | None = None
@@ -27,7 +29,9 @@ def find_files(
             if not is_fortran(source) and not source.endswith(".c"):
                 raise FortapError(
                     "this is not a Fortran source file",
-                    f"Its name must end in one of {' '.join(sorted(FORTRAN_SUFFIXES))}.",
+                    "To replay with a program, name it after --."
+                    if os.access(source, os.X_OK)
+                    else f"Its name must end in one of {' '.join(sorted(FORTRAN_SUFFIXES))}.",
                     Location(source),
                 )
             if wanted(source) and is_new(source):
@@ -36,6 +40,7 @@ def find_files(
         for folder, folders, names in os.walk(source, followlinks=True):
             # CMakeFiles holds preprocessed copies of the sources.
             visible = (f for f in sorted(folders) if f[0] != "." and f != "CMakeFiles")
+            visible = (f for f in visible if not os.path.exists(f"{folder}/{f}/{OUTPUT_MARK}"))
             folders[:] = [name for name in visible if is_new(os.path.join(folder, name))]
             for name in sorted(names):
                 path = os.path.join(folder, name).removeprefix("./")

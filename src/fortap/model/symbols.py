@@ -28,6 +28,7 @@ class Symbol:
     type: TypeSpec | None = None
     bounds: tuple[str, ...] = ()  # one for each dimension, as written: "0:n", ":", "*", ".."
     attributes: set[str] = field(default_factory=set)  # "optional", "intent(in)", "procedure"...
+    initialised_in: tuple[Statement, ...] = ()
     members: tuple[str, ...] = ()  # of a namelist group
 
     def has(self, *attributes: str) -> bool:

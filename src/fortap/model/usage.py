@@ -2,7 +2,7 @@
 
 A variable that the code names is followed exactly, component by component. Once it is passed
 on or pointed at, it takes every component of its type that any other name is used with. That
-needs no flow analysis, and misses nothing.
+needs no flow analysis.
 """
 
 from collections.abc import Iterator
@@ -78,16 +78,21 @@ class Usage:
         self.unseen = {what: where for f in reversed(all_facts) for what, where in f.unseen.items()}
         self.does_io = next((facts.does_io for facts in all_facts if facts.does_io), None)
         self.selected_types = list(dict.fromkeys(t for f in all_facts for t in f.selected_types))
+        constants = (scope for facts in all_facts for scope in facts.constants_from)
+        self.sources = list(dict.fromkeys(scope.source for scope in (*self.routines, *constants)))
         self._first_uses: dict[str, Location] = {}
         self._recursive = any(target in facts.calls for facts in all_facts)
         self._paths: dict[Variable, _Path] = {}
         self._by_type: dict[tuple[DerivedType | None, str], bool] = {}  # whether used whole
         self._whole_types: set[DerivedType] = set()
         self._selections: dict[tuple[object, ...], Selection] = {}
+        for symbol in target.interface.declarations.symbols.values():
+            if symbol.has("result") and (derived := self.types.of(target.interface, symbol.type)):
+                self._whole_types.add(derived)  # a result is captured whole, so its source must be
         owners = [*([target] if expressions else []), *self.routines]
         for scope, facts in zip(owners, all_facts, strict=True):
             for (found, use), statement in facts.uses.items():
-                self._add(found, use, scope.source.location(statement))
+                self._add(found, use, facts, scope.source.location(statement))
 
     def home_of(self, symbol: Symbol, scope: Scope) -> Home | None:
         """None for what lives only during the call."""
@@ -101,7 +106,7 @@ class Usage:
             return "common"
         return "saved" if is_saved(symbol, scope) else None
 
-    def _add(self, found: Designator, use: Use, where: Location) -> None:
+    def _add(self, found: Designator, use: Use, facts: Facts, where: Location) -> None:
         symbol, scope = found.symbol, found.scope
         home = self.home_of(symbol, scope) if symbol and scope else None
         for step in found.steps:
@@ -109,6 +114,11 @@ class Usage:
         whole = use in ("read", "whole") or not (found.type or found.opaque)
         if symbol and scope and home:
             sharing = next((s for s in scope.declarations.equivalences if symbol.name in s), set())
+            if home == "common" and symbol in facts.passed:  # a callee may run on past its end
+                blocks = (b for b in scope.declarations.commons.values() if symbol.name in b)
+                sharing = sharing.union(
+                    *(block[block.index(symbol.name) + 1 :] for block in blocks)
+                )
             for other in sorted(sharing):
                 path = self._path(Variable(scope.declarations.symbols[other], scope, home), where)
                 path.whole = path.may_change = True

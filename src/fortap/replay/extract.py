@@ -5,12 +5,13 @@ import re
 import shlex
 import shutil
 import tempfile
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import BinaryIO
 
 from fortap.build.runtime import SOURCES
 from fortap.errors import FortapError, Location
+from fortap.model.sources import OUTPUT_MARK
 from fortap.replay.kernel import DRIVER, Kernel
 from fortap.replay.process import fill_variables
 from fortap.replay.recorded import Call, together
@@ -18,7 +19,9 @@ from fortap.replay.script import Offsets, script_for
 from fortap.replay.trial import FILLS
 from fortap.source.flags import arguments
 from fortap.source.text import reachable_texts
+from fortap.store.savepoint import Savepoint
 
+Unset = Mapping[Savepoint, Mapping[str, int]]  # for each call and field: bytes that are never set
 _TEMPLATES = Path(__file__).parent / "templates"
 
 
@@ -110,7 +113,7 @@ def _copy_data(call: Call, data: BinaryIO, places: dict[tuple[object, ...], int]
     return lambda entry: places[call.start.index, entry["at"], entry["crc"]]
 
 
-def _write_data(calls: Sequence[Call], unset: set[str], folder: Path) -> list[str]:
+def _write_data(calls: Sequence[Call], unset: Unset, folder: Path) -> list[str]:
     """Returns the commands that check each call."""
     folder.mkdir()
     commands = []
@@ -120,10 +123,10 @@ def _write_data(calls: Sequence[Call], unset: set[str], folder: Path) -> list[st
             stem = f"{number}-{re.sub(r'[^a-z0-9_]', '_', group[0].start.name.removesuffix('_in'))}"
             for rank, call in enumerate(group):
                 script = script_for(
-                    call, "fields.bin", _copy_data(call, data, places), verifies=True
+                    call, "fields.bin", _copy_data(call, data, places), unset[call.start]
                 )
                 (folder / (f"{stem}.{rank}" if len(group) > 1 else stem)).write_text(script.text)
-            fill = fill_variables(FILLS[0]) if unset & set(map(str, group)) else {}
+            fill = fill_variables(FILLS[0]) if any(unset[call.start] for call in group) else {}
             words = [
                 *(f"{key}={value}" for key, value in fill.items()),
                 f"FORTAP_REPLAY=data/{stem}",
@@ -134,8 +137,8 @@ def _write_data(calls: Sequence[Call], unset: set[str], folder: Path) -> list[st
     return commands
 
 
-def write_kernel(kernel: Kernel, calls: Sequence[Call], unset: set[str], directory: Path) -> int:
-    """`unset` names the calls that leave outputs unset. Returns the number of source files."""
+def write_kernel(kernel: Kernel, calls: Sequence[Call], unset: Unset, directory: Path) -> int:
+    """Returns the number of source files."""
     program, layout = kernel.job.program, _Layout(kernel)
     used = {name for path in kernel.objects.made for name, _ in kernel.objects.summaries[path].uses}
 
@@ -152,6 +155,7 @@ def write_kernel(kernel: Kernel, calls: Sequence[Call], unset: set[str], directo
     directory.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=directory.parent, prefix=".fortap-") as scratch:
         (folder := Path(scratch, "kernel")).mkdir()
+        (folder / OUTPUT_MARK).touch()
         shutil.copytree(SOURCES, folder / "runtime")
         values = {
             "RULES": "\n\n".join(_write_sources(kernel, layout, folder)),

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from fortap.store.contents import Found, Structure
+from fortap.store.contents import UNKNOWN_TYPE, Found, Structure
 from fortap.store.diff import Comparer, Difference
 from fortap.store.record import Record
 from fortap.store.savepoint import Savepoint
@@ -35,9 +35,57 @@ def differences(
             if got is None and _is_unchanged(before, expected):
                 continue
             expected, got = before if expected is None else expected, before if got is None else got
-        if expected == "unreadable" or (isinstance(expected, str) and got == "unreadable"):
+        is_wild = expected == UNKNOWN_TYPE and isinstance(got, str)
+        if (
+            is_wild
+            or expected == "unreadable"
+            or (isinstance(expected, str) and got == "unreadable")
+        ):
             got = expected  # a pointer that was never set has no state to restore
         yield from comparer.fields(end, shown, expected, got, discount=fill is not None, fill=fill)
+
+
+def _partners(savepoint: Savepoint, names: set[str]) -> dict[str, list[str]]:
+    """For each pointer, all that starts at the same place."""
+    places: dict[tuple[object, ...], list[str]] = {}
+    partners = {}
+    for entry in savepoint.entries[0]:
+        name = entry["name"].lstrip(":")
+        if name in names and entry.get("size") and all(entry["shape"]) and "apart" not in entry:
+            together = places.setdefault(
+                (entry["address"], entry.get("type") or entry["object"]), []
+            )
+            together.append(name)
+            if entry.get("role") == "pointer":
+                partners[name] = together
+    return partners
+
+
+def aliasing(start: Savepoint, end: Savepoint, replayed: Savepoint) -> Iterator[Difference]:
+    """Equal values can hide a pointer that now points elsewhere."""
+    names = set(end.contents.full_names) & set(replayed.contents.full_names)
+    expected, got = _partners(end, names), _partners(replayed, names)
+    compared = set()
+    for name in (name for name in expected if name in got):
+        if (pair := (id(expected[name]), id(got[name]))) not in compared:
+            compared.add(pair)
+            a, b = (sorted(set(side[name]) - {name}) for side in (expected, got))
+            if a != b:
+                first, second = (
+                    ", ".join(map(end.contents.shown, n[:3])) or "nothing" for n in (a, b)
+                )
+                detail = f"points at the same as {first}, against {second}"
+                yield Difference(end, end.contents.shown(name), "aliasing", detail)
+    unused = [
+        e
+        for e in end.entries[0]
+        if e.get("role") == "pointer" and replayed.contents.find(e["name"].lstrip(":")) is None
+    ]
+    before = {e["name"]: e.get("address") for line in start.entries for e in line} if unused else {}
+    for entry in unused:
+        if before.get(entry["name"]) not in (None, entry["address"]):
+            shown = end.contents.shown(entry["name"].lstrip(":"))
+            yield Difference(end, shown, "aliasing", "the routine no longer points it elsewhere")
 
 
 def may_be_unset(start: Savepoint, end: Savepoint, found: list[Difference]) -> bool:

@@ -48,6 +48,7 @@ class Output(NamedTuple):
     end: Savepoint
     times: list[float]  # of the repeated calls, in seconds
     restores: list[float]
+    remarks: dict[str, list[str]]
 
 
 class ReplayError(FortapError):
@@ -134,9 +135,7 @@ class Stage:
                 f"its outputs could not be written to {tempfile.gettempdir()}; set TMPDIR"
             )
         return [
-            Output(
-                end, *([int(t) / 1e9 for t in report.get(key, [])] for key in ("time", "restored"))
-            )
+            Output(end, _seconds(report, "time"), _seconds(report, "restored"), report)
             for end, report in zip(written.savepoints, reports, strict=True)
         ]
 
@@ -165,6 +164,10 @@ def _execute(
         if process.poll() is None:
             process.terminate()  # not SIGKILL, so that mpirun ends its ranks
             process.wait()
+
+
+def _seconds(report: dict[str, list[str]], kind: str) -> list[float]:
+    return [int(nanoseconds) / 1e9 for nanoseconds in report.get(kind, [])]
 
 
 def _report(script: Path) -> dict[str, list[str]]:

@@ -9,7 +9,7 @@ from urllib.parse import unquote_to_bytes
 from fortap.errors import FortapError, Location, suggestion
 from fortap.settings import names_routine
 from fortap.store.capture import Store
-from fortap.store.contents import NO_STORAGE
+from fortap.store.contents import NO_STORAGE, UNKNOWN_TYPE
 from fortap.store.index import Index
 from fortap.store.savepoint import MetaValue, Savepoint
 
@@ -22,6 +22,7 @@ class Routine(NamedTuple):
     libs: list[str]
     fflags: list[str]
     mpi_size: int
+    program: str
 
     def listed(self, key: str) -> list[str]:
         return self.site.get(key, "").splitlines()
@@ -43,6 +44,7 @@ class Call(NamedTuple):
         lacking = [
             f"{name} ({why})" for name, why in missing if why not in NO_STORAGE and name != "*"
         ]
+        lacking += self.routine.listed("gaps")
         more = f" and {len(lacking) - _MOST_NAMES} more" * (len(lacking) > _MOST_NAMES)
         return [f"not captured: {', '.join(lacking[:_MOST_NAMES])}{more}"] if lacking else []
 
@@ -57,7 +59,9 @@ def _routine(index: Index, line: bytes) -> Routine:
         site = {key: os.fsdecode(unquote_to_bytes(value)) for key, _, value in pairs}
         libs = shlex.split(os.fsdecode(entry["libs"].encode("latin-1")))
         fflags = shlex.split(site.get("fflags", ""))
-        return Routine(site["routine"], site, libs, fflags, int(entry["mpi_size"]))
+        return Routine(
+            site["routine"], site, libs, fflags, int(entry["mpi_size"]), entry.get("program", "")
+        )
     except (KeyError, AttributeError, TypeError, ValueError):
         raise index.malformed() from None
 
@@ -111,6 +115,9 @@ def obstacle(group: Sequence[Call]) -> str:
         return routine.site["obstacle"]
     if any(call.end is None for call in group):
         return "the call did not return, so there is nothing to compare with"
+    for name, why in (item for call in group for item in call.start.missing.items()):
+        if why == UNKNOWN_TYPE and name.isidentifier():
+            return f"the dynamic type of {name} is not one of a module that the plan names"
     if routine.needs_mpi and (len(ranks) != routine.mpi_size or ranks != list(range(len(ranks)))):
         return (
             f"it communicates, so this call is needed from all {routine.mpi_size} ranks, "

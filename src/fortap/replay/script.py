@@ -2,15 +2,15 @@
 
 The action of an entry is `fixed` (the data is there already), `allocate`, `point` (at DELTA
 bytes into the entry that ANCHOR numbers), `none` (no storage), `memory` (a region to point
-into), `skip` or `fresh` (an output that the routine may have left partly unset). CHILDREN is
-the name that components go by. STABLE says that the storage outlives the call.
+into) or `skip`. CHILDREN is the name that components go by. INITIAL is the hash of its initial
+value in the source. STABLE says that the storage outlives the call.
 """
 
 import itertools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from fortap.replay.aliasing import Block, Link, Region, find_links
+from fortap.replay.aliasing import Block, Region, Section, find_links
 from fortap.replay.recorded import Call
 from fortap.store.contents import NO_STORAGE
 from fortap.store.savepoint import Savepoint
@@ -37,20 +37,22 @@ def _line(
     stable: bool,
     offsets: Offsets,
     anchor: int = -1,
-    link: Link | None = None,
+    delta: int = 0,
+    section: Section | None = None,
 ) -> str:
     name = _name(entry)
     if "missing" in entry:
         kind = "absent" if entry["missing"] == "absent" else "-"
-        return f"{name} {action} {kind} - 0 0 0 0 {stable:d} -1 0"
+        return f"{name} {action} {kind} - - 0 0 0 0 {stable:d} -1 0"
     shape, is_object = entry["shape"], "object" in entry
     children = entry.get("as", name) if is_object and "same" not in entry else "-"
     place = "0 0" if is_object else f"{offsets(entry):d} {entry['crc']:d}"
     ones = [1] * len(shape)
-    lists = (entry["lower"], shape, *(link.section if link else (shape, ones, shape, ones)))
+    lists = (entry["lower"], shape, *(section or (shape, ones, shape, ones)))
     return (
-        f"{name} {action} {entry['object' if is_object else 'type']} {children} {entry['size']:d} "
-        f"{len(shape)} {place} {stable:d} {anchor} {link.offset if link else 0} "
+        f"{name} {action} {entry['object' if is_object else 'type']} {children} "
+        f"{entry.get('initial', '-')} {entry['size']:d} {len(shape)} "
+        f"{place} {stable:d} {anchor} {delta} "
         + " ".join(map(str, map(int, itertools.chain(*lists))))
     )
 
@@ -100,40 +102,50 @@ def _inputs(call: Call, offsets: Offsets) -> tuple[list[str], list[str]]:
         block, address = blocks.get(_name(entry)), entry.get("address")
         stable = on_exit.get(entry["name"], address) == address
         if block and (link := links.get(block)):
-            lines.append(_line(entry, "point", stable, offsets, numbers[link.host], link))
+            lines.append(
+                _line(
+                    entry, "point", stable, offsets, numbers[link.host], link.offset, link.section
+                )
+            )
         else:
             action = "none" if not block else "allocate" if "role" in entry else "fixed"
             lines.append(_line(entry, action, stable, offsets))
-    lines += [f"#memory{n} memory - - {r.size} 0 0 0 1 -1 0" for n, r in enumerate(regions)]
+    lines += [f"#memory{n} memory - - - {r.size} 0 0 0 1 -1 0" for n, r in enumerate(regions)]
     return lines, lost
 
 
-def _outputs(start: Savepoint, end: Savepoint, offsets: Offsets) -> list[str]:
+def _outputs(
+    start: Savepoint, end: Savepoint, offsets: Offsets, unset: Mapping[str, int]
+) -> list[str]:
     """Here, STABLE says that the call left the field as it was, so an edit may stop using it."""
     before = {e["name"]: e for line in start.entries for e in line}
     lines = []
     for entry in end.entries[0]:
         old = before.get(entry["name"], {})
         stable = all(old.get(key) == entry.get(key) for key in ("crc", "shape", "missing"))
+        action = "fixed"
         if "missing" in entry:
             action = "none" if entry["missing"] in NO_STORAGE else "skip"
-        else:
-            action = "fixed" if old.get("address") == entry["address"] else "fresh"
-        lines.append(_line(entry, action, stable or action == "skip", offsets))
+        allowed = unset.get(end.contents.shown(_name(entry)), 0)
+        lines.append(_line(entry, action, stable or action == "skip", offsets, delta=allowed))
     return lines
 
 
 def script_for(
-    call: Call, data_name: str, offsets: Offsets = lambda entry: entry["at"], verifies: bool = False
+    call: Call,
+    data_name: str,
+    offsets: Offsets = lambda entry: entry["at"],
+    unset: Mapping[str, int] | None = None,
 ) -> Script:
-    """With `verifies`, the runtime compares the outputs itself."""
+    """With `unset`, the bytes never set in each field, the runtime compares the outputs itself."""
+    verifies = unset is not None
     routine = call.routine
     try:
         inputs, lost = _inputs(call, offsets)
         header = f"{routine.site['symbol']} {routine.name} {data_name} {routine.needs_mpi:d}"
         lines = [f"{header} {verifies:d}", str(len(inputs)), *inputs]
         if verifies and call.end:
-            outputs = _outputs(call.start, call.end, offsets)
+            outputs = _outputs(call.start, call.end, offsets, unset or {})
             lines += [str(len(outputs)), *outputs]
     except (KeyError, TypeError, ValueError):
         raise call.start.index.malformed() from None

@@ -7,7 +7,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from fortap.replay.outputs import differences, may_be_unset
+from fortap import cache
+from fortap.replay.outputs import aliasing, differences, may_be_unset
 from fortap.replay.process import Output, Replayer, ReplayError, Stage, fill_variables
 from fortap.replay.recorded import Call, obstacle, together
 from fortap.replay.spread import Spreads
@@ -26,6 +27,7 @@ class Result:
     notes: list[str] = field(default_factory=list)
     times: list[float] = field(default_factory=list)
     restores: list[float] = field(default_factory=list)
+    is_unedited: bool = False
 
     @property
     def status(self) -> str:
@@ -47,11 +49,15 @@ def _variations(report: Report, first: Output, second: Output) -> list[str]:
 
 class Trial:
     def __init__(
-        self, replayer: Replayer, options: Options, repeat: int = 0, spreads: Spreads | None = None
+        self,
+        replayer: Replayer,
+        options: Options,
+        repeat: int = 0,
+        spreads: Spreads | None = None,
+        from_sources: bool = False,
     ) -> None:
-        self.replayer, self.repeat = replayer, repeat
-        self.comparer = Comparer(options)
-        self.spreads = spreads
+        self.replayer, self.repeat, self.spreads = replayer, repeat, spreads
+        self.comparer, self.from_sources = Comparer(options), from_sources
 
     def results(self, calls: Sequence[Call]) -> Iterator[Result]:
         for group in together(calls):
@@ -65,10 +71,15 @@ class Trial:
                     found, problem = [], error.cause
             yield from found or (Result(call, problem=problem) for call in group)
 
-    def _compare(self, call: Call, output: Output, fill: int | None = None) -> Report:
+    def _compare(
+        self, call: Call, output: Output, lost: list[str], fill: int | None = None
+    ) -> Report:
         assert call.end
         report = self.comparer.report = Report()
         report.differences += differences(self.comparer, call.start, call.end, output.end, fill)
+        named = {found.field for found in report.differences} | report.uncompared.keys()
+        moved = () if lost else aliasing(call.start, call.end, output.end)
+        report.differences += (found for found in moved if found.field not in named)
         return report
 
     def _replay(self, stage: Stage) -> list[Result]:
@@ -76,10 +87,20 @@ class Trial:
         outputs = stage.run({}, quiet=False)
         is_quick = time.monotonic() - started < _QUICK
         results = [
-            Result(c, self._compare(c, o)) for c, o in zip(stage.group, outputs, strict=True)
+            Result(c, self._compare(c, o, lost))
+            for c, o, lost in zip(stage.group, outputs, stage.lost, strict=True)
         ]
         for result, output, lost in zip(results, outputs, stage.lost, strict=True):
-            result.restores = output.restores
+            result.restores, remarks, routine = output.restores, output.remarks, result.call.routine
+            # A build need not compile the routine's own file again when a callee changes.
+            is_same_program = self.from_sources or remarks.get("program") == [routine.program]
+            result.is_unedited = is_same_program and remarks.get("code") == [
+                routine.site.get("code")
+            ]
+            result.notes += [
+                f"{name.lstrip(':')} keeps its new initial value, not the captured one"
+                for name in dict.fromkeys(remarks.get("initial", []))
+            ]
             result.notes += [f"{name} overlaps other data, but not in the replay" for name in lost]
         if self.spreads:
             results[0].notes += self._perturb(stage, outputs)
@@ -94,7 +115,13 @@ class Trial:
             for result, *both in zip(results, outputs, stage.run({}), strict=True):
                 result.notes += _variations(result.report, *both)
         for result in results:
-            result.notes += result.call.gaps if result.report.differences else []
+            if result.report.differences:
+                result.notes += result.call.gaps
+            if result.report.differences and result.is_unedited and not result.notes:
+                result.notes.append(
+                    "the code is as it was captured, so look to the compiler's flags, to what "
+                    "`fortap plan` lists as unseen, or to a local that is read before it is set"
+                )
         if self.repeat:
             for result, output in zip(
                 results, stage.run({"FORTAP_REPEAT": str(self.repeat)}), strict=True
@@ -107,8 +134,10 @@ class Trial:
         try:
             reports = [
                 [
-                    self._compare(c, o, fill)
-                    for c, o in zip(stage.group, stage.run(fill_variables(fill)), strict=True)
+                    self._compare(c, o, lost, fill)
+                    for c, o, lost in zip(
+                        stage.group, stage.run(fill_variables(fill)), stage.lost, strict=True
+                    )
                 ]
                 for fill in FILLS
             ]
@@ -116,8 +145,21 @@ class Trial:
             return
         for result, *both in zip(results, *reports, strict=True):
             worse = max(both, key=lambda report: sum(d.count + 1 for d in report.differences))
-            if worse.discounted and len(worse.differences) <= len(result.report.differences):
+            if not worse.discounted or len(worse.differences) > len(result.report.differences):
+                continue
+            # Only the captured code can tell what the captured run left unset.
+            key = cache.digest(*result.call.start.identity)
+            if result.is_unedited and not self.comparer.options.ignore:
+                cache.remember("unset", key, (worse.unset_bytes,))
+            (known,) = cache.recall("unset", key) or ({},)
+            is_known = all(size <= known.get(name, 0) for name, size in worse.unset_bytes.items())
+            if result.is_unedited or is_known or self.comparer.options.ignore_unset:
                 result.report = worse
+            else:
+                result.notes.append(
+                    f"this code leaves elements of {', '.join(worse.unset_bytes)} unset; if the "
+                    "captured code did too, replay it once unedited, or give --ignore-unset"
+                )
 
     def _perturb(self, stage: Stage, outputs: list[Output]) -> list[str]:
         """Returns notes."""

@@ -29,6 +29,7 @@ void fortap_text_cut(fortap_text *text, size_t length);
 fortap_string fortap_string_of(const char *string);
 bool fortap_string_is(fortap_string string, const char *other);
 bool fortap_has_word(fortap_string words, const char *word);
+fortap_string fortap_initial_of(fortap_string traits);
 uint64_t fortap_string_key(fortap_string string);
 
 /* table.c: a hash table from 64-bit keys to two words. Not locked. */
@@ -112,6 +113,7 @@ typedef struct {
 } fortap_job;
 
 void fortap_job_from_environment(fortap_job *job);
+const char *fortap_program_identity(void);
 int fortap_job_claim(const fortap_job *job, const char *store, fortap_text *stem);
 
 /* data.c: the data file. Functions that return int give 0 or an errno value. */
@@ -164,7 +166,7 @@ typedef struct {
 extern const fortap_selection fortap_everything;
 void fortap_link_symbol(const char *name, fortap_procedure procedure);
 fortap_procedure fortap_find_symbol(const char *name);
-void fortap_each_plan(void (*use)(fortap_plan_t *));
+void fortap_each_plan(void (*use)(fortap_plan_t *)); /* NULL: only load them */
 fortap_plan_t *fortap_load_plan(const char *symbol);
 void fortap_plan_command(fortap_string command);
 void fortap_add_type(fortap_string name, fortap_procedure visit);
@@ -285,7 +287,7 @@ void fortap_unwatch(fortap_frame *frame);
 
 /* script.c: what Python has worked out for replaying one call */
 typedef struct {
-  char *name, *action, *type, *children;
+  char *name, *action, *type, *children, *initial;
   int64_t size, rank, offset, crc, stable, anchor, delta;
   int64_t *lower, *extent, *box, *first, *last, *step;
   const char *address; /* where it is now */
@@ -326,6 +328,7 @@ extern bool fortap_replaying;
 bool fortap_replay_captures(const char *routine);
 fortap_plan_t *fortap_replay_plan(void);
 void fortap_replay_problem(const char *kind, fortap_string name);
+void fortap_replay_remark(const char *kind, fortap_string text);
 void fortap_replay_check(void);
 bool fortap_replay_absent(fortap_string name);
 int fortap_replay_fill(void);

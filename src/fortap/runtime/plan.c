@@ -149,5 +149,8 @@ fortap_plan_t *fortap_load_plan(const char *symbol) {
 
 void fortap_each_plan(void (*use)(fortap_plan_t *)) {
   for (const link *each = first_link; each; each = each->next)
-    if (each->procedure && strncmp(each->name, "fortap_plan_", 12) == 0) use(fortap_load_plan(each->name));
+    if (each->procedure && strncmp(each->name, "fortap_plan_", 12) == 0) {
+      fortap_plan_t *plan = fortap_load_plan(each->name);
+      if (use) use(plan);
+    }
 }

@@ -37,6 +37,10 @@ void fortap_replay_problem(const char *kind, fortap_string name) {
   failed = true;
 }
 
+void fortap_replay_remark(const char *kind, fortap_string text) {
+  if (report) fprintf(report, "%s %.*s\n", kind, (int)text.length, text.bytes);
+}
+
 void fortap_replay_check(void) {
   if (failed) exit(2);
 }
@@ -125,6 +129,7 @@ void fortap_main(const char *mark) {
   if (!fortap_replaying) return;
   const char *symbol = read_script(script);
   if (!fortap_find_symbol(symbol)) refuse("absent", routine);
+  fortap_each_plan(NULL); /* class(*) data may be of a type that only another plan names */
   plan = fortap_load_plan(symbol);
   const char *about = strchr(plan->site, '|') + 1;
   char *obstacle = fortap_site_value(about, ";obstacle="), *entry = fortap_site_value(about, ";entry=");
@@ -132,6 +137,10 @@ void fortap_main(const char *mark) {
   if (uses_mpi) call_mpi("MPI_Init", NULL, NULL);
   repeats = number_in("FORTAP_REPEAT");
   fortap_procedure start = *entry ? fortap_find_symbol(entry) : NULL;
+  char *code = fortap_site_value(about, ";code=");
+  fortap_replay_remark("code", fortap_string_of(code));
+  fortap_replay_remark("program", fortap_string_of(fortap_program_identity()));
+  free(code);
   free(obstacle);
   free(entry);
   fill_stack();

@@ -72,13 +72,17 @@ static void fill(const fortap_entry *entry, const fortap_member *member) {
 
 static bool is_placed(const fortap_entry *entry) { return entry->placed_in == fortap_restoration; }
 
+static void place_only(fortap_entry *entry, const fortap_member *member) {
+  entry->address = member->array.address;
+  entry->size_now = (int64_t)member->array.element_size;
+  entry->placed_in = fortap_restoration;
+}
+
 static const char *place(fortap_entry *entry, const fortap_member *member) {
   bool moved = entry->address != member->array.address;
   if (is_placed(entry) && moved && entry->is_anchor) unsettled = true;
   if (!member->object && (moved || !is_placed(entry))) fill(entry, member);
-  entry->address = member->array.address;
-  entry->size_now = (int64_t)member->array.element_size;
-  entry->placed_in = fortap_restoration;
+  place_only(entry, member);
   return *entry->children == '-' ? NULL : entry->children;
 }
 
@@ -97,6 +101,12 @@ const char *fortap_restore_member(const fortap_member *member, bool dynamic) {
   if (member->reason.length && !dynamic) return NULL;
   if (!entry) fortap_replay_problem("needs", member->name);
   if (!entry || is(entry, "skip")) return NULL;
+  fortap_string initial = fortap_initial_of(member->traits);
+  if (initial.length && *entry->initial != '-' && !fortap_string_is(initial, entry->initial)) {
+    fortap_replay_remark("initial", member->name); /* restoring it would hide the edit */
+    if (fortap_entry_fits(entry, member)) place_only(entry, member);
+    return NULL;
+  }
   in_the_way = true;
   if (!is(entry, "none") && fortap_entry_fits(entry, member) && layout_holds(entry, member)) {
     accepted = true;
@@ -157,10 +167,8 @@ static void aim(fortap_entry *entry) {
     return;
   }
   unsettled = true;
-  int64_t size = entry->size;
-  for (int d = 0; d < entry->rank; d++) size *= entry->extent[d];
   /* What it points into may be reachable only through it. */
-  if (*entry->children != '-') point_at(entry, spare_memory(entry, size), true);
+  if (*entry->children != '-') make(entry, 1);
   else accepted = fortap_freeing = true;
 }
 
@@ -171,6 +179,12 @@ bool fortap_restore_attempt(fortap_string name, fortap_string traits, int attemp
     accepted = in_the_way = last_attempt = false;
     if (!(pending = fortap_script_find(script, name))) fortap_replay_problem("needs", name);
     if (!pending || is(pending, "skip")) return false;
+    bool is_empty = false;
+    for (int d = 0; d < pending->rank; d++) is_empty |= !pending->extent[d];
+    if (!is_empty && strstr(pending->type, "::") && !fortap_type_named(fortap_string_of(pending->type))) {
+      fortap_replay_problem("changed", name);
+      return false;
+    }
     for (int d = 0; d < FORTAP_MAX_RANK; d++) {
       fortap_lower[d] = d < pending->rank ? pending->lower[d] : 1;
       fortap_upper[d] = d < pending->rank ? pending->lower[d] + pending->extent[d] - 1 : 1;

@@ -1,5 +1,5 @@
 /* Reads the list of a savepoint's members that Python wrote for a replay. Each entry is:
-     NAME ACTION TYPE CHILDREN SIZE RANK OFFSET CRC STABLE ANCHOR DELTA, then RANK numbers
+     NAME ACTION TYPE CHILDREN INITIAL SIZE RANK OFFSET CRC STABLE ANCHOR DELTA, then RANK numbers
      each for the lower bounds, the extents, and a box with the section of it to point at.
    fortap/replay/script.py says what they mean. */
 #include "fortap.h"
@@ -20,12 +20,12 @@ char *fortap_next_word(char **text) {
 static int64_t next_number(char **text) { return strtoll(*text, text, 10); }
 
 static bool read_entry(fortap_entry *entry, char **text) {
-  char **words[] = {&entry->name, &entry->action, &entry->type, &entry->children};
+  char **words[] = {&entry->name, &entry->action, &entry->type, &entry->children, &entry->initial};
   int64_t *numbers[] = {&entry->size, &entry->rank, &entry->offset, &entry->crc, &entry->stable, &entry->anchor, &entry->delta};
   int64_t **lists[] = {&entry->lower, &entry->extent, &entry->box, &entry->first, &entry->last, &entry->step};
-  for (int i = 0; i < 4; i++) *words[i] = fortap_next_word(text);
+  for (int i = 0; i < 5; i++) *words[i] = fortap_next_word(text);
   for (int i = 0; i < 7; i++) *numbers[i] = next_number(text);
-  if (!*entry->children || entry->rank < 0 || entry->rank > FORTAP_MAX_RANK) return false;
+  if (!*entry->initial || entry->rank < 0 || entry->rank > FORTAP_MAX_RANK) return false;
   int64_t *list = malloc((size_t)(6 * entry->rank + 1) * sizeof *list);
   for (int i = 0; list && i < 6; i++) {
     *lists[i] = list;

@@ -159,6 +159,7 @@ void fortap_store_site(const char *site) {
   start_line("");
   add_string("{\"routine\":", fortap_string_of(site));
   add_string(",\"libs\":", fortap_string_of(fortap_link_flags ? fortap_link_flags : ""));
+  add_string(",\"program\":", fortap_string_of(fortap_program_identity()));
   add_number(",\"mpi_size\":", fortap_mpi_size());
   fortap_text_add(&line, "}");
   check(write_line());
@@ -218,6 +219,7 @@ static void add_memory(const fortap_member *member, const fortap_extent *extent)
   for (int i = 0; i < 3; i++)
     if (fortap_has_word(member->traits, roles[i])) add_string(",\"role\":", fortap_string_of(roles[i]));
   if (fortap_has_word(member->traits, "apart")) fortap_text_add(&line, ",\"apart\":true");
+  if (fortap_initial_of(member->traits).length) add_string(",\"initial\":", fortap_initial_of(member->traits));
   if (member->same) add_string(",\"same\":", fortap_string_of(member->same));
   if (member->alias) add_string(",\"as\":", fortap_string_of(member->alias));
 }

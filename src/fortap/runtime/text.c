@@ -72,6 +72,12 @@ bool fortap_has_word(fortap_string words, const char *word) {
   return false;
 }
 
+/* The eight digits of the trait `initial=`, or nothing. */
+fortap_string fortap_initial_of(fortap_string traits) {
+  const char *sign = traits.length ? memchr(traits.bytes, '=', traits.length) : NULL;
+  return sign ? (fortap_string){sign + 1, 8} : (fortap_string){"", 0};
+}
+
 uint64_t fortap_string_key(fortap_string string) {
   uint64_t key = fortap_key(1, string.length);
   for (size_t at = 0; at < string.length; at += 8) {

@@ -34,10 +34,10 @@ static bool agree(const char *type, const char *a, const char *b, size_t size) {
   return (x > y ? x - y : y - x) <= tolerance * (x < 0 ? -x : x);
 }
 
-static bool is_unset(const fortap_entry *entry, const char *bytes, size_t size, int fill) {
+static bool is_filled(const char *bytes, size_t size, int fill) {
   size_t same = 0;
   while (same < size && (unsigned char)bytes[same] == fill) same++;
-  return same == size && strcmp(entry->action, "fresh") == 0;
+  return same == size;
 }
 
 static void report(const char *name, const char *what) {
@@ -45,26 +45,33 @@ static void report(const char *name, const char *what) {
   different++;
 }
 
+/* The DELTA of an output is how many of its bytes the captured code leaves unset. */
 static void compare(const fortap_entry *entry, const fortap_member *member) {
   static _Alignas(16) char expected[CHUNK], actual[CHUNK];
   fortap_stream stream;
   uint32_t crc = 0;
-  long long count = 0;
+  size_t count = 0, unset = 0, first = 0;
+  char values[64] = "", what[160];
   bool whole = true;
-  int fill = fortap_replay_fill();
+  int fill = entry->delta ? fortap_replay_fill() : -1;
   size_t size = strstr(entry->type, "complex") ? (size_t)entry->size / 2 : (size_t)entry->size;
-  if (size > 32 || size == 0 || strcmp(entry->type, "character") == 0) size = 1;
+  if (size > CHUNK || size == 0) size = 1;
   fortap_stream_of(&stream, &member->array);
   for (size_t done = 0, length, step = CHUNK / size * size; whole && done < stream.size; done += length) {
     length = stream.size - done < step ? stream.size - done : step;
     whole = fortap_entry_read(script, entry, done, length, expected, &crc);
     fortap_stream_copy(&stream, done, length, actual);
     if (memcmp(expected, actual, length) == 0) continue;
-    for (size_t at = 0; at < length; at += size)
-      count += !agree(entry->type, expected + at, actual + at, size) && !is_unset(entry, actual + at, size, fill);
+    for (size_t at = 0; at < length; at += size) {
+      if (agree(entry->type, expected + at, actual + at, size)) continue;
+      if (is_filled(actual + at, size, fill) && (unset += size) <= (size_t)entry->delta) continue;
+      if (count++) continue;
+      first = (done + at) / size + 1;
+      if (strcmp(entry->type, "real") == 0 && (size == 4 || size == 8))
+        snprintf(values, sizeof values, ": %.17g against %.17g", real_at(expected + at, size), real_at(actual + at, size));
+    }
   }
-  char what[64];
-  snprintf(what, sizeof what, "%lld of %zu values differ", count, stream.size / size);
+  snprintf(what, sizeof what, "%zu of %zu values differ, first number %zu%s", count, stream.size / size, first, values);
   if (!whole || crc != entry->crc) report(entry->name, "the captured data is damaged");
   else if (count) report(entry->name, what);
   compared++;
@@ -87,7 +94,7 @@ void fortap_verify_member(const fortap_member *member) {
 bool fortap_verify_end(void) {
   for (const fortap_entry *entry = script->entries; entry < script->entries + script->count; entry++)
     if (!entry->placed_in && !entry->stable) report(entry->name, "the routine no longer sets it");
-  if (different) printf("different: %lld of the fields\n", different);
-  else printf("equal: %lld fields\n", compared);
+  if (different) printf("different: %lld field%s\n", different, different == 1 ? "" : "s");
+  else printf("equal: %lld field%s\n", compared, compared == 1 ? "" : "s");
   return !different;
 }

@@ -8,6 +8,7 @@ from fortap.store.index import Index
 from fortap.store.record import Bounds, Record, bounds_of, record_from
 
 NO_STORAGE = ("absent", "unallocated", "unassociated")  # states of the program, not omissions
+UNKNOWN_TYPE = "its dynamic type is unknown"
 _STEP = re.compile(r"[%(]")
 
 

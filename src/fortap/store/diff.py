@@ -19,7 +19,7 @@ from fortap.store.savepoint import Savepoint
 class Difference:
     savepoint: Savepoint
     field: str | None
-    kind: str  # "savepoint", "meta", "missing", "type", "shape", "bounds" or "values"
+    kind: str  # "savepoint", "meta", "missing", "type", "shape", "bounds", "values", "aliasing"
     detail: str = ""
     count: int = 0
     total: int = 0
@@ -35,6 +35,7 @@ class Report:
     savepoints: int = 0  # that both have
     fields: int = 0  # whose data was compared
     discounted: int = 0  # elements that neither run set
+    unset_bytes: dict[str, int] = field(default_factory=dict)  # the same, by field
     uncompared: dict[str, str] = field(default_factory=dict)  # left out of both, and why
 
     @property
@@ -149,7 +150,9 @@ class Comparer:
             # Until both runs are seen to change it, either may have set what was there already.
             discount = self.options.ignore_unset
             found = found if discount else compare((x, y), limit, on_entry)
-        self.report.discounted += found.unset if discount else 0
+        if discount and found.unset:
+            self.report.discounted += found.unset
+            self.report.unset_bytes[name] = found.unset * x.size
         if found.differing:
             yield Difference(
                 at,

@@ -112,13 +112,13 @@ class Savepoint(Mapping[str, Any]):
         return True
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, Savepoint) and self._identity == other._identity
+        return isinstance(other, Savepoint) and self.identity == other.identity
 
     def __hash__(self) -> int:
-        return hash(self._identity)
+        return hash(self.identity)
 
     @property
-    def _identity(self) -> tuple[str, bytes]:
+    def identity(self) -> tuple[str, bytes]:
         return self.index.data_path, self._line
 
     def __str__(self) -> str:

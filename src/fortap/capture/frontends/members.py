@@ -1,11 +1,16 @@
 """How a variable or a component is captured, or why it cannot be."""
 
+import re
+
 from fortap.capture.plan import Field, LeftOut
+from fortap.capture.symbols import short_hash
+from fortap.model.projection import initial_text
 from fortap.model.scope import Scope
 from fortap.model.symbols import Symbol
 from fortap.model.types import DerivedType, Types
 from fortap.model.usage import is_saved
 
+_MPI_HANDLE = re.compile(r"mpi_(comm|datatype|errhandler|file|group|info|message|op|request|win)")
 _HANDLES = {"c_ptr": "a C pointer", "c_funptr": "a C function pointer"}
 
 
@@ -24,6 +29,14 @@ def member(scope: Scope, symbol: Symbol, types: Types, prefix: str = "") -> Fiel
     derived = types.of(scope, declared)
     if str(declared) == "type(*)":
         return LeftOut(name, "type(*) has no type to capture it by")
+    role = next((role for role in ("allocatable", "pointer") if symbol.has(role)), "")
+    if (
+        not derived
+        and _MPI_HANDLE.fullmatch(declared.name)
+        and declared.category == "type"
+        and not symbol.bounds
+    ):
+        return Field(name, prefix + name, "integer", 0, role=role, inside="%mpi_val")
     if not declared.is_intrinsic and declared.name != "*":
         if derived is None:
             return LeftOut(name, _HANDLES.get(declared.name, f"{declared} is not in the sources"))
@@ -34,11 +47,14 @@ def member(scope: Scope, symbol: Symbol, types: Types, prefix: str = "") -> Fiel
         prefix + name,
         declared.category,
         None if symbol.is_assumed_rank else len(symbol.bounds),
-        role=next((role for role in ("allocatable", "pointer") if symbol.has(role)), ""),
+        role=role,
         derived=derived.name if derived else declared.name,
         declared=declared.name,
         contiguous=symbol.has("contiguous"),
         deferred_length=declared.length == ":",
+        initial=short_hash(text)[:8]
+        if not prefix and not role and (text := initial_text(scope, symbol))
+        else "",
     )
 
 

@@ -1,6 +1,7 @@
 """All that a routine needs besides the bare arguments: components, and variables that last."""
 
 import fnmatch
+import functools
 import re
 from collections import Counter
 from collections.abc import Iterator
@@ -8,6 +9,7 @@ from functools import cached_property
 
 from fortap.capture.frontends.members import member, shared_variables
 from fortap.capture.plan import LeftOut, Owner, Root
+from fortap.capture.symbols import short_hash
 from fortap.errors import FortapError
 from fortap.model.routine import Routine, steps
 from fortap.model.scope import Scope
@@ -15,6 +17,8 @@ from fortap.model.symbols import Symbol
 from fortap.model.types import DerivedType
 from fortap.model.usage import EVERYTHING, EXCLUDED, Selection, Usage, Variable
 from fortap.settings import Settings
+from fortap.source.directives import directives
+from fortap.source.file import SourceFile
 
 _MPI_CALL = re.compile(r"mpi_(?!abort|wtime|wtick|finalize|initialized|error_|init\b)\w+, which")
 
@@ -212,9 +216,46 @@ class State:
             for (kind, scope), found in roots.items()
         )
 
+    @cached_property
+    def gaps(self) -> dict[str, str]:
+        """State that is missing in whole or in part, which no savepoint can name."""
+        gaps = dict(self.unreachable)
+        routines = self.usage.routines if self.routine.source.flags.openmp else []
+        is_parallel = any(
+            text.startswith("$omp parallel") for s in routines for text in _directives(s)
+        )
+        for variable in self.roots:
+            symbol, scope, home = variable
+            if home == "common" and symbol.bounds[-1:] == ("1",):
+                gaps[_qualified(variable)] = "all past its declared size, if 1 stands for any"
+            if is_parallel and home != "argument":
+                names = {symbol.name, f"/{_place_in_common(variable)[0]}/"}
+                marked = (t for t in _directives(scope) if t.startswith("$omp threadprivate"))
+                if any(names.intersection(re.split("[(,)]", t.replace(" ", ""))) for t in marked):
+                    gaps[_qualified(variable)] = "the other threads' threadprivate copies"
+        return gaps
+
+    @property
+    def code_hash(self) -> str:
+        """Tells whether a replay runs the code that was captured."""
+        return short_hash(" ".join(sorted(map(_code_hash, self.usage.sources))))
+
     @property
     def communicates(self) -> bool:
         return any(map(_MPI_CALL.match, self.usage.unseen))
+
+
+@functools.cache
+def _directives(scope: Scope) -> list[str]:
+    unit = scope.unit
+    return [
+        d.text for d in directives(scope.source, unit.first.line, (unit.contains or unit.last).line)
+    ]
+
+
+@functools.cache
+def _code_hash(source: SourceFile) -> str:
+    return short_hash("\n".join(statement.code for statement in source.statements))
 
 
 def _place_in_common(variable: Variable) -> tuple[str, tuple[str, ...]]:

@@ -112,7 +112,7 @@ class Writer:
         """With `external`, other files and the runtime can find it under its name."""
         label = f" bind(c, name={literal(name)})" if external else ""
         return [
-            f"subroutine {name}(){label}",
+            f"recursive subroutine {name}(){label}",
             *indented([*self.uses(), *declarations, *body]),
             "end subroutine",
         ]
@@ -145,13 +145,14 @@ class Writer:
             "any-rank": item.rank is None,
             "extended": item.extent,
             "apart": item.stands_apart,
+            f"initial={item.initial}": item.initial,
         }
         traits = literal(
             " ".join([item.type, item.role, *(w for w, holds in flags.items() if holds)])
             .replace("  ", " ")
             .strip()
         )
-        name, data, rank = literal(item.name), item.reference, item.rank
+        name, data, rank = literal(item.name), item.reference + item.inside, item.rank
         as_int = f"kind={self.name('int')}" if rank != 0 else ""
         lower = [self.intrinsic("lbound", data, as_int)] if rank != 0 else []
         if item.extent and rank:
