@@ -25,7 +25,7 @@ def write(work, how):
 def plain_read(size):
     """Into memory that is mapped already, as in every restore but the first."""
     memory = bytearray(size)
-    with open("out/plain", "rb", buffering=0) as file:
+    with open("out/run-1/rank-0.data", "rb", buffering=0) as file:
         return seconds(lambda: os.preadv(file.fileno(), [memory], 0))
 
 
@@ -34,8 +34,8 @@ def run(_):
     for work, title, size, write_target, restore_target in WORK:
         print(title)
         plain = write(work, "plain")
-        read = plain_read(size)
         ours = write(work, "tapped")
+        read = plain_read(size)
         command = [FORTAP, "replay", "out", "--json", "--", "./state"]
         whole = seconds(lambda command=command: sh(*command), 1)
         (call,) = json.loads(sh(*command[:3], "--repeat", REPEATS, *command[3:]))["calls"]

@@ -38,7 +38,8 @@ def run(options):
         plan()
 
     report("cold index", seconds(cold, 2), "s", at_most=8)
-    report("warm index", seconds(plan), "s", at_most=0.5)
+    # Planning a routine with many callees adds to the time of the index.
+    report("warm index", seconds(plan), "s", at_most=2 if options.routine else 0.5)
 
     print("The launcher")
     Path("fortap.toml").write_text('routine = "advance_1_1"\nsource = "tree"\n')

@@ -20,7 +20,6 @@ enum {
   LARGE = 1 << 20,
   WINDOW = 8 << 20, /* of the file, mapped at one time */
   STAGED = 256 << 10,         /* of each field that is written beside others */
-  SHARED_BLOCK = 256 << 10, /* of their memory, which stays in the second-level cache */
   RESERVED_AHEAD = 8 << 20,
 };
 
@@ -233,8 +232,8 @@ static int advance_lane(lane *each, size_t until) {
   return 0;
 }
 
-/* The components of a large array of structures, in one pass over its `span` bytes of memory. */
-int fortap_data_add_together(const fortap_stream *streams, fortap_extent *extents, int count, size_t span) {
+/* The components of a large array of structures, side by side. */
+int fortap_data_add_together(const fortap_stream *streams, fortap_extent *extents, int count, size_t steps) {
   static char *staging;
   lane lanes[FORTAP_MOST_TOGETHER];
   int used = 0, error = 0;
@@ -253,7 +252,7 @@ int fortap_data_add_together(const fortap_stream *streams, fortap_extent *extent
     reserve(each->stream->size);
     written = end += each->stream->size;
   }
-  for (size_t step = 1, steps = span / SHARED_BLOCK + 1; step <= steps; step++)
+  for (size_t step = 1; step <= steps; step++)
     for (lane *each = lanes; each < lanes + used; each++) {
       size_t size = each->stream->size;
       if ((error = advance_lane(each, step == steps ? size : size / steps * step))) return error;

@@ -126,7 +126,7 @@ int fortap_write_at(int file, const char *bytes, size_t length, uint64_t offset)
 int fortap_data_open(const char *path);
 int fortap_data_add(const fortap_stream *stream, fortap_extent *extent);
 enum { FORTAP_MOST_TOGETHER = 8 };
-int fortap_data_add_together(const fortap_stream *streams, fortap_extent *extents, int count, size_t span);
+int fortap_data_add_together(const fortap_stream *streams, fortap_extent *extents, int count, size_t steps);
 int fortap_data_flush(void);
 uint64_t fortap_data_size(void);
 void fortap_data_cut(uint64_t size);
@@ -201,6 +201,17 @@ static inline void fortap_member_init(fortap_member *member, fortap_string name,
   member->is_dense = false;
   member->array.rank = 0;
 }
+
+/* batch.c */
+typedef struct {
+  fortap_member members[FORTAP_MOST_TOGETHER];
+  fortap_stream streams[FORTAP_MOST_TOGETHER];
+  int count;
+  size_t steps; /* take each stream in this many equal parts */
+} fortap_batch;
+
+bool fortap_batch_join(const fortap_member *member, const fortap_stream *stream, void (*handle)(const fortap_batch *));
+void fortap_batch_flush(void);
 
 /* store.c: the index, and the life of the capture. Callers hold fortap_lock. */
 typedef struct {

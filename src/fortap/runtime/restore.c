@@ -54,20 +54,36 @@ static void perturb(const fortap_entry *entry, char *bytes, size_t length) {
   if (size == 8) PERTURB(uint64_t, UINT64_C(0x7ff0000000000000))
 }
 
-static void fill(const fortap_entry *entry, const fortap_member *member) {
+static bool fill_part(const fortap_entry *entry, const fortap_stream *stream, size_t from, size_t until, uint32_t *crc) {
   static char buffer[CHUNK];
+  for (size_t done = from, length; done < until; done += length) {
+    char *to = stream->rank ? buffer : (char *)stream->address + done;
+    length = until - done < CHUNK ? until - done : CHUNK;
+    if (!fortap_entry_read(script, entry, done, length, to, crc)) return false;
+    if (noise) perturb(entry, to, length);
+    if (stream->rank) fortap_stream_fill(stream, done, length, buffer);
+  }
+  return true;
+}
+
+static void fill_together(const fortap_batch *batch) {
+  uint32_t crcs[FORTAP_MOST_TOGETHER] = {0};
+  bool whole = true;
+  for (size_t step = 1; step <= batch->steps; step++)
+    for (int i = 0; i < batch->count; i++) {
+      const fortap_entry *entry = fortap_script_find(script, batch->members[i].name);
+      size_t size = batch->streams[i].size, part = size / batch->steps / 16 * 16; /* whole numbers */
+      whole &= fill_part(entry, &batch->streams[i], part * (step - 1), step < batch->steps ? part * step : size, &crcs[i]);
+      if (step == batch->steps && (!whole || crcs[i] != entry->crc)) fortap_replay_problem("damaged", batch->members[i].name);
+    }
+}
+
+static void fill(const fortap_entry *entry, const fortap_member *member) {
   fortap_stream stream;
   uint32_t crc = 0;
-  bool whole = true;
   fortap_stream_of(&stream, &member->array);
-  for (size_t done = 0, length; whole && done < stream.size; done += length) {
-    char *to = stream.rank ? buffer : (char *)stream.address + done;
-    length = stream.size - done < CHUNK ? stream.size - done : CHUNK;
-    whole = fortap_entry_read(script, entry, done, length, to, &crc);
-    if (noise) perturb(entry, to, length);
-    if (stream.rank) fortap_stream_fill(&stream, done, length, buffer);
-  }
-  if (!whole || crc != entry->crc) fortap_replay_problem("damaged", member->name);
+  if (fortap_batch_join(member, &stream, fill_together)) return;
+  if (!fill_part(entry, &stream, 0, stream.size, &crc) || crc != entry->crc) fortap_replay_problem("damaged", member->name);
 }
 
 static bool is_placed(const fortap_entry *entry) { return entry->placed_in == fortap_restoration; }

@@ -234,39 +234,10 @@ static void add_entry(const fortap_member *member, const fortap_extent *extent) 
   whole_length = line.length;
 }
 
-/* The large components of one array of structures wait for each other, to be read in one pass. */
-static struct {
-  fortap_member members[FORTAP_MOST_TOGETHER];
-  fortap_stream streams[FORTAP_MOST_TOGETHER];
-  int count;
-} waiting;
-
-static void add_waiting(void) {
+static void add_together(const fortap_batch *batch) {
   fortap_extent extents[FORTAP_MOST_TOGETHER];
-  const fortap_stream *first = waiting.streams;
-  if (!waiting.count) return;
-  size_t span = (size_t)llabs(first->stride[first->rank - 1] * first->extent[first->rank - 1]);
-  if (!stopped) check(fortap_data_add_together(waiting.streams, extents, waiting.count, span));
-  for (int i = 0; i < waiting.count; i++) {
-    if (!stopped) add_entry(&waiting.members[i], &extents[i]);
-    free((char *)waiting.members[i].name.bytes);
-  }
-  waiting.count = 0;
-}
-
-static bool joins_waiting(const fortap_member *member, const fortap_stream *stream) {
-  const fortap_stream *first = waiting.streams;
-  bool fits = member->is_dense && stream->rank && stream->size >= 256 << 10;
-  int64_t stride = fits ? llabs(stream->stride[stream->rank - 1]) : 0;
-  if (waiting.count == FORTAP_MOST_TOGETHER || llabs(stream->address - first->address) >= stride) add_waiting();
-  char *name = fits ? strndup(member->name.bytes, member->name.length) : NULL;
-  if (!name) return false;
-  waiting.streams[waiting.count] = *stream;
-  fortap_member *kept = &waiting.members[waiting.count++];
-  *kept = *member;
-  kept->name.bytes = name;
-  kept->traits.length = 0;
-  return true;
+  if (!stopped) check(fortap_data_add_together(batch->streams, extents, batch->count, batch->steps));
+  for (int i = 0; i < batch->count && !stopped; i++) add_entry(&batch->members[i], &extents[i]);
 }
 
 void fortap_store_member(const fortap_member *member) {
@@ -274,7 +245,7 @@ void fortap_store_member(const fortap_member *member) {
   fortap_extent extent;
   if (!stopped && !member->reason.length && !member->object) {
     fortap_stream_of(&stream, &member->array);
-    if (joins_waiting(member, &stream)) return;
+    if (fortap_batch_join(member, &stream, add_together)) return;
     if (!stopped) check(fortap_data_add(&stream, &extent));
   }
   if (!stopped) add_entry(member, &extent);
@@ -282,7 +253,6 @@ void fortap_store_member(const fortap_member *member) {
 
 /* Data first, then the line that names it: the index never points at what is not there. */
 void fortap_store_commit(void) {
-  add_waiting();
   if (!stopped) check(fortap_data_flush());
   fortap_text_add(&line, "]}");
   if (!stopped) check(write_line());

@@ -408,6 +408,7 @@ fortap_held *fortap_walk_end(void) {
     descend(&member, first->selection);
     free(first);
   }
+  fortap_batch_flush();
   fortap_held *held = queue;
   queue = NULL;
   queue_end = &queue;

@@ -47,7 +47,7 @@ class Index:
 
     def take(self, lines: list[bytes]) -> None:
         self.lines = [line for line in lines if line[2:3] == b"s"]
-        for line in lines if len(self.lines) < len(lines) else ():
+        for line in [line for line in lines if line[2:3] != b"s"]:
             if more := re.match(rb'\{"more":(\d{1,18}),', line):
                 self.additions.setdefault(int(more[1]), []).append(line)
             elif line.startswith(b'{"routine":'):
