@@ -37,10 +37,9 @@ def _add_by_name(qualified: str, program: Program, found: Callees) -> None:
 
 
 def _add_specific(home: Scope, name: str, program: Program, found: Callees) -> bool:
-    for child in home.unit.children:
-        if any(header.name == name for header in child.headers):
-            found.seen.append(program.scope(home.source, child))
-            return True
+    if child := home.contained.get(name):
+        found.seen.append(program.scope(home.source, child))
+        return True
     for block in home.unit.children:
         for body in block.children if block.kind == "interface" else ():
             if body.name == name and body.headers:

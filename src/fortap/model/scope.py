@@ -66,6 +66,11 @@ class Scope:
         """The module or submodule that it is, or stands in."""
         return self.outermost if self.outermost.unit.is_module else None
 
+    @cached_property
+    def contained(self) -> dict[str, Unit]:
+        """Its routines, under each of their names."""
+        return {header.name: child for child in self.unit.children for header in child.headers}
+
     def syntax(self, statement: Statement) -> Syntax | None:
         return parse_statement(statement.code, self.source.fixed)
 

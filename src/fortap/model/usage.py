@@ -51,7 +51,18 @@ class Analysis:
 
     def __init__(self, types: Types) -> None:
         self.types = types
+        self._lasting: dict[Symbol, bool] = {}
         self._facts: dict[Scope, Facts] = {}
+
+    def may_last(self, found: Designator) -> bool:
+        """False for the many plain locals and dummies."""
+        symbol, scope = found.symbol, found.scope
+        if not symbol or not scope:
+            return False
+        if symbol not in self._lasting:
+            in_common = scope.declarations.is_in_common(symbol.name)
+            self._lasting[symbol] = scope.unit.is_module or in_common or is_saved(symbol, scope)
+        return self._lasting[symbol]
 
     def facts(self, scope: Scope) -> Facts:
         if scope not in self._facts:
@@ -89,10 +100,12 @@ class Usage:
         for symbol in target.interface.declarations.symbols.values():
             if symbol.has("result") and (derived := self.types.of(target.interface, symbol.type)):
                 self._whole_types.add(derived)  # a result is captured whole, so its source must be
+        near = (target, target.interface, target.host)
         owners = [*([target] if expressions else []), *self.routines]
         for scope, facts in zip(owners, all_facts, strict=True):
             for (found, use), statement in facts.uses.items():
-                self._add(found, use, facts, scope.source.location(statement))
+                if found.steps or found.type or analysis.may_last(found) or found.scope in near:
+                    self._add(found, use, facts, scope.source.location(statement))
 
     def home_of(self, symbol: Symbol, scope: Scope) -> Home | None:
         """None for what lives only during the call."""

@@ -158,24 +158,13 @@ __attribute__((noinline)) static void push_frame(site *routine, int64_t call) {
   routine->captured++;
 }
 
-/* glibc says whether there has ever been a second thread. Without one, no bus lock is needed. */
-__attribute__((weak)) extern char __libc_single_threaded;
-
-static inline int64_t count_call(counter *calls) {
-  if (!&__libc_single_threaded || !__libc_single_threaded)
-    return atomic_fetch_add_explicit(&calls->calls, 1, memory_order_relaxed) + 1;
-  int64_t call = atomic_load_explicit(&calls->calls, memory_order_relaxed) + 1;
-  atomic_store_explicit(&calls->calls, call, memory_order_relaxed);
-  return call;
-}
-
 static void consider(counter *calls, bool condition_met) {
   site *routine = calls->site;
   if (fortap_replaying) {
     if (fortap_replay_captures(routine->routine)) push_frame(routine, 1);
     return;
   }
-  int64_t call = count_call(calls);
+  int64_t call = atomic_fetch_add_explicit(&calls->calls, 1, memory_order_relaxed) + 1;
   if (call >= routine->calls.last) calls->spent = true;
   if (routine->conditional && !condition_met) return;
   if (!fortap_ranges_hold(&routine->calls, call)) return;

@@ -1,5 +1,6 @@
 """Comment directives, such as `!$omp`, `!$acc` and `!dir$`."""
 
+import functools
 import re
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -24,7 +25,12 @@ class Directive(NamedTuple):
         return bool(_DECLARATIVE.match(self.text))
 
 
-def directives(source: SourceFile, first_line: int, end_line: int) -> Iterator[Directive]:
+@functools.lru_cache(maxsize=64)
+def directives(source: SourceFile, first_line: int, end_line: int) -> tuple[Directive, ...]:
+    return tuple(_scan(source, first_line, end_line))
+
+
+def _scan(source: SourceFile, first_line: int, end_line: int) -> Iterator[Directive]:
     pending = None
     for line in range(first_line, end_line):
         match = (_FIXED if source.fixed else _FREE).match(source.listing.lines[line])

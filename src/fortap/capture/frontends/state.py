@@ -57,12 +57,7 @@ class State:
         elif home == "host" and (symbol.is_assumed_size or symbol.is_assumed_rank):
             reason = "the host's array has no known size"
         elif home == "saved":
-            try:
-                steps(scope)
-            except FortapError as error:
-                reason = f"{error.where}: {error.cause}"
-            if Routine(scope).device_kind:
-                reason = "its routine runs on an accelerator"
+            reason = _why_not_editable(scope)
         if reason:
             self.unreachable[_qualified(variable)] = reason
         return not reason
@@ -243,6 +238,15 @@ class State:
     @property
     def communicates(self) -> bool:
         return any(map(_MPI_CALL.match, self.usage.unseen))
+
+
+@functools.cache
+def _why_not_editable(scope: Scope) -> str:
+    try:
+        steps(scope)
+    except FortapError as error:
+        return f"{error.where}: {error.cause}"
+    return "its routine runs on an accelerator" if Routine(scope).device_kind else ""
 
 
 @functools.cache
