@@ -13,8 +13,8 @@ demo: .venv/fortap-installed
 	.venv/bin/fortap show build/demo advance_out courant --call 60
 	.venv/bin/python examples/shallow_water/check_port.py build/demo
 
-test: .venv/test-installed
-	@scripts/need gfortran mpi cmake ninja
+test: .venv/test-installed .venv/serialbox/built
+	@scripts/need gfortran mpi cmake ninja netcdf
 	.venv/bin/ruff check .
 	.venv/bin/ruff format --check .
 	.venv/bin/mypy
@@ -25,8 +25,8 @@ test-flang: .venv/test-installed
 	@scripts/need flang-22
 	FORTAP_TEST_FC=flang-22 .venv/bin/pytest -q -n auto -m "not gfortran"
 
-bench: .venv/bench-installed
-	@scripts/need gfortran
+bench: .venv/bench-installed .venv/serialbox/built
+	@scripts/need gfortran netcdf
 	.venv/bin/python benchmarks/run.py $(ARGS)
 
 .venv/fortap-installed: pyproject.toml constraints.txt
@@ -35,6 +35,11 @@ bench: .venv/bench-installed
 	@$(PYTHON) -m venv .venv
 	@$(PIP) --editable .
 	@.venv/bin/python -m compileall -q src
+	@touch $@
+
+.venv/serialbox/built: scripts/build-serialbox | .venv/fortap-installed
+	@scripts/need gfortran g++ cmake ninja netcdf boost
+	@scripts/build-serialbox "$(CURDIR)/.venv/serialbox"
 	@touch $@
 
 .venv/%-installed: .venv/fortap-installed

@@ -4,6 +4,7 @@ import shlex
 import subprocess
 import sys
 import textwrap
+from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
@@ -15,6 +16,17 @@ FC = os.environ.get("FORTAP_TEST_FC", "gfortran")
 GNU = "gfortran" in FC
 FORTAP = str(Path(sys.executable).parent / "fortap")
 ROOT = Path(__file__).parent.parent
+# The real library, as `make test` builds it.
+SERIALBOX = (
+    f"-I{sys.prefix}/serialbox/include -L{sys.prefix}/serialbox/lib "
+    "-lSerialboxFortran -lSerialboxC -lSerialboxCore -lstdc++ -lnetcdf"
+)
+PP_SER = [
+    sys.executable,
+    "-W",
+    "ignore",
+    str(Path(find_spec("serialbox").origin).parent / "python/pp_ser/pp_ser.py"),
+]
 
 settings.register_profile("quick", derandomize=True, deadline=None, database=None)
 settings.load_profile("quick")
@@ -103,6 +115,19 @@ class Project:
         self.fortap(f"instrument {name} {options} -o out")
         config = self.fortap("config --fflags --libs").stdout
         return self.sh(f"{FC} {fflags} out/{name} {config} -o program")
+
+    def with_serialbox(self, name, fflags="", expander=PP_SER):
+        """Expands a file's directives, and builds ./real against the real library."""
+        self.sh([*expander, "-m", "utils_ppser_kbuff", "-o", "expanded.F90", name])
+        self.sh(f"gfortran -DSERIALIZE {fflags} expanded.F90 {SERIALBOX} -o real")
+        for module in self.path.glob("*mod"):
+            module.unlink()
+
+    def archive(self, folder, prefix):
+        """Through Serialbox's own reader."""
+        import serialbox
+
+        return serialbox.Serializer(serialbox.OpenModeKind.Read, str(self.path / folder), prefix)
 
 
 @pytest.fixture

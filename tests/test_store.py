@@ -207,7 +207,7 @@ def test_a_later_format_is_refused_with_both_versions(project):
     line = b'{"format":"fortap","version":99}'
     project.write("capture/run-1/rank-0.index", b"%s %08x\n" % (line, crc32.iscsi(line)))
     message = project.error("ls capture")
-    assert "version 99" in message and "version 2" in message
+    assert "version 99" in message and "version 3" in message
 
 
 def test_the_store_stays_where_the_program_started(project):

@@ -7,7 +7,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from fortap.errors import FortapError
     from fortap.store.capture import IncompleteCaptureWarning, Store
-    from fortap.store.capture import open_store as open
+    from fortap.store.opening import open_store as open
     from fortap.store.savepoint import Savepoint
 
 __all__ = ["FortapError", "IncompleteCaptureWarning", "Savepoint", "Store", "open"]
@@ -17,7 +17,7 @@ _HOMES = {
     "IncompleteCaptureWarning": ("store.capture", "IncompleteCaptureWarning"),
     "Savepoint": ("store.savepoint", "Savepoint"),
     "Store": ("store.capture", "Store"),
-    "open": ("store.capture", "open_store"),
+    "open": ("store.opening", "open_store"),
 }
 
 

@@ -9,6 +9,10 @@ def _dispatch(words: list[str]) -> int:
         from fortap.build.launcher import launch  # without click: it starts once for each file
 
         return launch(words[1:])
+    if words[:1] == ["pp-ser"]:
+        from fortap.build.pp_ser import pp_ser  # likewise
+
+        return pp_ser(words[1:])
     if words[:1] == ["-E"]:
         return 1  # CMake tries the first word of FC as a compiler
     from fortap.cli.group import run_command

@@ -9,7 +9,7 @@ from fortap.errors import FortapError, Location, suggestion
 from fortap.source.flags import arguments
 
 CONFIG_NAME = "fortap.toml"
-BACKENDS = ("native",)
+BACKENDS = ("native", "pp_ser", "serialbox", "netcdf")
 
 _NAME = r"[A-Za-z][\w$]{0,62}"
 _ROUTINE = rf"(?:::)?{_NAME}(?:::{_NAME})*"
@@ -38,8 +38,14 @@ class Settings(NamedTuple):
     rank_from: str = ""
     backend: str = "native"
     store: str = "capture"
+    prefix: str = ""
+    ser: bool = False
     source: tuple[str, ...] = ()
     fflags: tuple[str, ...] = ()
+
+    @property
+    def names_routines(self) -> bool:
+        return bool(self.routine or self.granule)
 
 
 _SCOPED = ("when", "meta", "extent")
@@ -117,9 +123,9 @@ def _flags(texts: list[str], base: str) -> tuple[str, ...]:
 
 
 def _value(key: str, given: object, base: str) -> object:
-    if key == "all_components":
+    if key in ("all_components", "ser"):
         if not isinstance(given, bool):
-            raise FortapError("all-components must be true or false")
+            raise FortapError(f"{key.replace('_', '-')} must be true or false")
         return given
     texts = _texts(key, given)
     if key == "fflags":
@@ -145,6 +151,11 @@ def _value(key: str, given: object, base: str) -> object:
         raise FortapError(f"{key} must be one string that is not empty")
     if key == "backend" and texts[0] not in BACKENDS:
         raise FortapError(f"unknown backend {texts[0]!r}", f"Choose from: {', '.join(BACKENDS)}.")
+    if key == "prefix" and (
+        "/" in texts[0] or len(os.fsencode(texts[0])) > 64 or re.search(r"_rank\d+$", texts[0])
+    ):
+        remedy = "Give up to 64 bytes, with no slash and no rank. The directory is the store."
+        raise FortapError(f"{texts[0]!r} cannot be a prefix", remedy)
     return texts[0]
 
 

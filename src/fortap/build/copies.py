@@ -7,7 +7,7 @@ from pathlib import Path
 
 from fortap.errors import FortapError, Location
 from fortap.model.program import Program
-from fortap.source.flags import arguments
+from fortap.source.flags import SERIALIZE, arguments
 
 PATH_OPTIONS = ("-I", "-L", "-isystem", "-idirafter", "-iquote", "-include")
 # What decides the code and how the source is read. Nothing here runs a program or names an output.
@@ -32,6 +32,7 @@ def portable_flags(words: Sequence[str]) -> list[str]:
         word
         for option, value, _ in arguments(words)
         if _PORTABLE.match(option) and option not in _DEPENDENCY_OPTIONS
+        if (option + value).partition("=")[0] != SERIALIZE  # a replay serializes nothing
         for word in spelled_absolute(option, value)
     ]
 

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from fortap.build.copies import portable_flags
+from fortap.build.runtime import SER_MODULES
 from fortap.capture.instrument import Build, Duties, duties_for, instrument
 from fortap.capture.targets import Target, all_targets, warnings_for
 from fortap.errors import FortapError, say
@@ -21,7 +22,8 @@ from fortap.settings import (
     split_words,
 )
 from fortap.source.compiler import Compiler, fortran_compiler
-from fortap.source.flags import read_flags
+from fortap.source.flags import SERIALIZE, read_flags
+from fortap.source.search import may_have_directives
 
 
 class Job(NamedTuple):
@@ -40,8 +42,11 @@ class Job(NamedTuple):
             say(warning)
 
     def rewritten(self, mains: Sequence[str], **build: Any) -> dict[str, bytes]:
-        """The files that the targets need changed, and those of `mains`."""
-        duties = {os.path.realpath(path): Duties() for path in mains} | duties_for(self.targets)
+        """The files that the targets or their `!$ser` directives change, and those of `mains`."""
+        flags = self.program.flags
+        expanded = [s.path for s in self.program.index if may_have_directives(s.path, flags)]
+        others = [*(mains if self.targets else []), *expanded]
+        duties = {os.path.realpath(path): Duties() for path in others} | duties_for(self.targets)
         # With several main programs, there is no telling which routines each is linked with.
         plans = [target.region.name for target in self.targets] if len(mains) == 1 else []
         how = Build(portable_flags(self.fflags), plans=plans, **build)
@@ -62,12 +67,9 @@ def _settings(given: dict[str, Any]) -> Settings:
     """The file applies only if the command line names no routine: then flags override it."""
     given = {key: value for key, value in given.items() if value not in (None, ())}
     settings = make_settings(given)
-    if not settings.routine and not settings.granule and (path := find_config(".")):
+    if not settings.names_routines and not settings.ser and (path := find_config(".")):
         say(f"reading {path}")
         settings = read_config(path)._replace(**{key: getattr(settings, key) for key in given})
-    if not settings.routine and not settings.granule:
-        remedy = f"Give --routine NAME or --granule FILE, or write them in {CONFIG_NAME}."
-        raise FortapError("nothing to capture", remedy)
     return settings
 
 
@@ -82,14 +84,34 @@ def job_for(
     return Job(settings, words, names, Types(program), [])
 
 
+def _check_serializes(job: Job, remedy: str) -> None:
+    index, flags = job.program.index, job.program.flags
+    used = {module for summary in index for module, _ in summary.uses}
+    if used.isdisjoint(SER_MODULES) and not any(may_have_directives(s.path, flags) for s in index):
+        raise FortapError(
+            "nothing to capture: no routine is named, and no source has !$ser", remedy
+        )
+    if job.settings.backend != "native":
+        cause = f"--backend {job.settings.backend} is for routines, and none is named"
+        raise FortapError(cause, "To get !$ser data in another format, use `fortap convert`.")
+
+
 def plan_job(
     defines: Sequence[str],
     includes: Sequence[str],
     fflags: Sequence[str],
     output: str | None = None,
+    ser_by_default: bool = False,
     **given: Any,
 ) -> Job:
     settings = _settings(given)
     words = [*settings.fflags, *flag_words(defines, includes, fflags)]
+    if settings.ser or (ser_by_default and not settings.names_routines):
+        words.append(SERIALIZE)
+    remedy = f"Give --routine NAME, --granule FILE or --ser, or write them in {CONFIG_NAME}."
+    if not settings.names_routines and not read_flags(words).ser:
+        raise FortapError("nothing to capture", remedy)
     job = job_for(settings, words, fortran_compiler(), output)
+    if not settings.names_routines:
+        _check_serializes(job, remedy.replace(", --granule FILE or --ser", " or --granule FILE"))
     return job._replace(targets=all_targets(Analysis(job.types), settings))

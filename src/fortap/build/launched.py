@@ -3,6 +3,7 @@
 import os
 import subprocess
 import tempfile
+from collections.abc import Container
 from pathlib import Path
 
 from fortap import cache
@@ -12,7 +13,7 @@ from fortap.build.link_check import check_inputs, check_output
 from fortap.build.linking import link_inputs, symbols_in, tie_together
 from fortap.build.planning import program_for
 from fortap.build.roster import Roster, may_hold_target
-from fortap.build.runtime import SOURCES, runtime_for
+from fortap.build.runtime import Runtime, runtime_for, sources_digest
 from fortap.capture.instrument import Build, Duties, Rewritten, instrument
 from fortap.capture.targets import targets_in, warnings_for
 from fortap.errors import FortapError, say
@@ -21,6 +22,7 @@ from fortap.model.types import Types
 from fortap.model.usage import Analysis
 from fortap.settings import Settings
 from fortap.source.flags import Flags
+from fortap.source.search import may_have_directives
 
 
 def _plan_id(settings: Settings) -> str:
@@ -30,7 +32,7 @@ def _plan_id(settings: Settings) -> str:
         source=(),
         fflags=(),
     )
-    return cache.digest(portable, cache.files_digest(SOURCES))[:12]
+    return cache.digest(portable, sources_digest())[:12]
 
 
 def _recorded_flags(command: Command, others: Flags) -> list[str]:
@@ -48,7 +50,9 @@ def _rewrite(
         try:
             program.source(path)
         except FortapError:
-            if may_hold_target(path, settings, command.flags):
+            if may_hold_target(path, settings, command.flags) or may_have_directives(
+                path, command.flags
+            ):
                 raise
             continue  # the compiler may well accept it, and the link checks what is missing
         targets[path] = targets_in(analysis, path, settings)
@@ -73,7 +77,7 @@ def compile_and_link(
             path: write_copy(Path(scratch, str(number)), path, result.text)
             for number, (path, result) in enumerate(rewritten.items())
         }
-        words = _words(command, program, copies)
+        words = _words(command, program, copies, settings)
         if command.links:
             generated = {
                 name: path for path, result in rewritten.items() for name in result.symbols
@@ -94,11 +98,15 @@ def _link(
     scratch: Path,
 ) -> int:
     output = command.value("-o") or "a.out"
-    defined = symbols_in(link_inputs(command)).defined | generated
+    linked = symbols_in(link_inputs(command))
+    defined = linked.defined | generated
     try:
         if command.value("-shared") is None:  # a library is checked with each program that uses it
             check_inputs(defined, program, settings, _plan_id(settings) if settings else "", output)
-        added = [*tie_together(command, defined, scratch), *runtime_for(program.compiler).libs]
+        added = [
+            *tie_together(command, defined, scratch),
+            *_runtime(program, settings, linked.undefined).libs,
+        ]
         status = subprocess.call([*words, *added], close_fds=False)
         if status == 0 and settings:
             check_output(symbols_in([output]).defined, program, settings)
@@ -109,8 +117,17 @@ def _link(
     return status
 
 
-def _words(command: Command, program: Program, copies: dict[str, str]) -> list[str]:
-    if not copies:
+def _runtime(
+    program: Program, settings: Settings | None, undefined: Container[str] = ()
+) -> Runtime:
+    backend = settings.backend if settings else "native"
+    return runtime_for(program.compiler, "netcdf" if "fortap_use_netcdf" in undefined else backend)
+
+
+def _words(
+    command: Command, program: Program, copies: dict[str, str], settings: Settings | None
+) -> list[str]:
+    if not copies and not (command.flags.ser and command.sources):
         return command.words
     given = [
         word if argument.option else copies.get(word, word)
@@ -119,7 +136,7 @@ def _words(command: Command, program: Program, copies: dict[str, str]) -> list[s
     ]
     homes, count = dict.fromkeys(map(home_flag, copies)), len(program.compiler.command)
     lifted = dict.fromkeys(w for path in copies for w in standard_flags(given, path, program))
-    return [*given[:count], *homes, *given[count:], *lifted, *runtime_for(program.compiler).fflags]
+    return [*given[:count], *homes, *given[count:], *lifted, *_runtime(program, settings).fflags]
 
 
 def _restore_dependency_files(command: Command, copies: dict[str, str]) -> None:

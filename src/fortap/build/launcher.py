@@ -28,7 +28,8 @@ from fortap.settings import (
     plain_fields,
     read_config,
 )
-from fortap.source.search import may_be_main
+from fortap.source.flags import SERIALIZE
+from fortap.source.search import may_be_main, may_have_directives
 
 _MAKES_NO_CODE = frozenset(
     {"-E", "-M", "-MM", "-fsyntax-only", "-syntax-only", "--version", "-###"}
@@ -65,10 +66,12 @@ def _settings(command: Command) -> Settings | None:
     for start in (".", *(os.path.dirname(source) for source in command.sources)):
         if path := find_config(start):
             settings = _read_once(path)
-            if not settings.routine and not settings.granule:
+            if not settings.names_routines and not settings.ser and not command.flags.ser:
                 remedy = 'Add a line such as: routine = ["relax"]'
                 raise FortapError(f"{path} names nothing to capture", remedy)
             return settings
+    if command.flags.ser and command.sources:
+        return Settings()
     if command.sources:
         raise FortapError(
             f"no {CONFIG_NAME} in or above {os.getcwd()} or the directory of the source",
@@ -77,28 +80,52 @@ def _settings(command: Command) -> Settings | None:
     return None  # a link step outside the source tree: the objects say what they hold
 
 
+def _adds_define(command: Command) -> bool:
+    """A separate preprocessing step must see the same #ifdef SERIALIZE as the compiler would."""
+    starts = (".", *(os.path.dirname(source) for source in command.sources))
+    path = next(filter(None, map(find_config, starts)), None) if command.sources else None
+    return bool(path and _read_once(path).ser and not command.flags.ser)
+
+
+def _module_flags(command: Command, settings: Settings | None) -> list[str]:
+    """Any file may use m_serialize."""
+    if not settings or not command.flags.ser or not command.sources:
+        return []
+    from fortap.build.runtime import runtime_for
+    from fortap.source.compiler import leading_compiler
+
+    return runtime_for(leading_compiler(command.words, command.inputs), settings.backend).fflags
+
+
 def launch(words: list[str]) -> int:
     command = read_command(words)
     makes_code = _MAKES_NO_CODE.isdisjoint(argument.option for argument in command.arguments)
     if not command.inputs or _is_probe(command):
         _hand_over(words)
     if not makes_code:
-        remember_preprocessing(command)
+        words = [*words, *[SERIALIZE] * _adds_define(command)]
+        remember_preprocessing(read_command(words))
         _hand_over(words)
     settings = _settings(command)
-    roster, candidates = Roster(), []
-    if settings and command.sources:
+    if settings and settings.ser and not command.flags.ser:
+        command = read_command([*words, SERIALIZE])
+    roster, candidates = (
+        Roster(),
+        [s for s in command.sources if may_have_directives(s, command.flags)],
+    )
+    if settings and settings.names_routines and command.sources:
         roster = roster_for(command, settings)
         remember_built(command.sources, roster)
         candidates = [
             s
             for s in command.sources
-            if stem_of(s) in roster.stems
+            if s in candidates
+            or stem_of(s) in roster.stems
             or may_hold_target(s, settings, command.flags)
             or may_be_main(s)
         ]
     if not candidates and not command.links:
-        _hand_over(words)
+        _hand_over([*command.words, *_module_flags(command, settings)])
     from fortap.build.launched import compile_and_link
 
     return compile_and_link(command, candidates, settings, roster)

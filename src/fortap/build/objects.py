@@ -17,7 +17,7 @@ from fortap.build.copies import (
     standard_flags,
     write_copy,
 )
-from fortap.build.runtime import runtime_for
+from fortap.build.runtime import SERIALBOX_REMEDY, runtime_for
 from fortap.errors import FortapError, Location
 from fortap.model.index import Summary
 from fortap.model.program import Program
@@ -37,9 +37,10 @@ class Objects:
     rewritten: Mapping[str, bytes]
     fflags: Sequence[str]
     folder: Path
+    backend: str = "native"
 
     def __post_init__(self) -> None:
-        self.runtime = runtime_for(self.program.compiler)
+        self.runtime = runtime_for(self.program.compiler, self.backend)
         self.summaries = {summary.path: summary for summary in self.program.index}
         self.made: dict[str, str] = {}  # the object of each source
         # Compiling in the folder keeps module files out of the user's directory, and their
@@ -97,6 +98,8 @@ class Objects:
                     f"{MISSING_MODULE_REMEDY} For a library's module, give -I in --fflags.",
                     where,
                 )
+        if result.returncode and self.backend == "serialbox" and "m_serialize.mod" in messages:
+            raise FortapError("the serialbox backend needs Serialbox", SERIALBOX_REMEDY)
         check(result, "compiling failed", Location(summary.path))
         stamp.write_text(ingredients())
 

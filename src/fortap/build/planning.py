@@ -2,7 +2,6 @@
 
 import contextlib
 import os
-import shutil
 import time
 from collections.abc import Sequence
 
@@ -17,19 +16,13 @@ from fortap.model.sources import find_files
 from fortap.model.types import Types
 from fortap.model.usage import Analysis
 from fortap.settings import Settings
-from fortap.source.compiler import Compiler, named_compiler
+from fortap.source.compiler import Compiler, leading_compiler
 from fortap.source.flags import is_fortran
 from fortap.source.text import from_source, included_names, read_text
 
 
 def compiler_of(command: Command) -> Compiler:
-    """With the programs that wrap it, as in `ccache gfortran`."""
-    words = [command.words[0]]
-    for word in command.words[1:]:
-        if word.startswith("-") or word in command.inputs or not shutil.which(word):
-            break
-        words.append(word)
-    return named_compiler(words)
+    return leading_compiler(command.words, command.inputs)
 
 
 def _include_dirs(

@@ -33,7 +33,9 @@ def _archive_c(objects: Objects, paths: Sequence[str]) -> list[str]:
 def build_program(job: Job, folder: Path) -> Path:
     program, executable = job.program, folder / "program"
     _check_units(program)
-    objects = Objects(program, job.rewritten(program.mains), job.fflags, folder)
+    objects = Objects(
+        program, job.rewritten(program.mains), job.fflags, folder, job.settings.backend
+    )
     objects.add(objects.summaries)
     result = objects.link(
         _archive_c(objects, find_c_files(job.settings.source)), job.fflags, executable

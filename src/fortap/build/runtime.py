@@ -4,6 +4,7 @@ import os
 import re
 import shutil
 import tempfile
+from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
@@ -12,19 +13,26 @@ from fortap.errors import FortapError
 from fortap.source.compiler import Compiler, c_compiler, execute
 
 SOURCES = Path(__file__).parent.parent / "runtime"
+SER_MODULES = ("m_serialize", "utils_ppser", "utils_ppser_kbuff")
+SERIALBOX_REMEDY = (
+    "Give its flags, as in: --fflags '-I$ROOT/include -L$ROOT/lib -lSerialboxFortran -lSerialboxC "
+    "-lSerialboxCore -lstdc++'"
+)
+_NETCDF_REMEDY = "Put the nf-config of a netcdf-fortran that was built with this compiler on PATH."
+_COMPILERS_REMEDY = "It needs C11 and Fortran 2018 compilers; name them in CC and FC."
 _HEADER = "ISO_Fortran_binding.h"
+_FORTRAN = (
+    "fortap_runtime.f90",
+    "fortap_serialbox.f90",
+    "ser/core.f90",
+    "ser/typed.F90",
+    "ser/directives.f90",
+)
 
 
 class Runtime(NamedTuple):
-    directory: Path
-
-    @property
-    def fflags(self) -> list[str]:
-        return [f"-I{self.directory}"]
-
-    @property
-    def libs(self) -> list[str]:
-        return [f"-L{self.directory}", "-lfortap", "-lpthread", "-ldl"]
+    fflags: list[str]
+    libs: list[str]
 
     @property
     def libs_for_any_linker(self) -> list[str]:
@@ -32,23 +40,43 @@ class Runtime(NamedTuple):
         return [*self.libs, "-rdynamic"]
 
 
-def runtime_for(fortran: Compiler) -> Runtime:
+def runtime_for(fortran: Compiler, backend: str = "native") -> Runtime:
+    core = _built(fortran, "", _build)
+    fflags, libs = [f"-I{core}"], [f"-L{core}", "-lfortap"]
+    if backend != "serialbox":
+        # Searched last, so that a Serialbox which the build names wins, whatever the order.
+        last = ["-fintrinsic-modules-path"] if fortran.family in ("gnu", "flang") else ["-I"]
+        fflags += [*last, f"{core}/names"]
+    if backend == "netcdf":
+        netcdf = _nf_config("--flibs")
+        folder = _built(fortran, "netcdf", _build_netcdf, netcdf)
+        libs = [f"-L{folder}", "-lfortap_netcdf", *libs, *netcdf]
+    return Runtime(fflags, [*libs, "-lpthread", "-ldl", "-lm"])
+
+
+def sources_digest() -> str:
+    return cache.digest(*(cache.files_digest(SOURCES / part) for part in ("", "ser", "netcdf")))
+
+
+def _built(
+    fortran: Compiler, part: str, build: Callable[[Path, Compiler, Compiler], None], *inputs: object
+) -> Path:
     c, folder = c_compiler(), Path(cache.directory("runtime"))
-    target = folder / cache.digest(cache.files_digest(SOURCES), fortran.identity, c.identity)
+    target = folder / cache.digest(sources_digest(), fortran.identity, c.identity, part, inputs)
     if target.is_dir():
-        return Runtime(target)
+        return target
     with cache.Lock(str(target)):  # it only saves work; the rename is what makes this safe
         if not target.is_dir():
             with tempfile.TemporaryDirectory(dir=folder) as scratch:
                 draft = Path(scratch, "runtime")
                 draft.mkdir()
-                _build(draft, fortran, c)
+                build(draft, fortran, c)
                 try:
                     draft.rename(target)
                 except OSError:
                     if not target.is_dir():
                         raise
-    return Runtime(target)
+    return target
 
 
 def binding_header(fortran: Compiler) -> Path:
@@ -73,16 +101,57 @@ def _build(folder: Path, fortran: Compiler, c: Compiler) -> None:
     # The header's own directory may hold headers that suit no other C compiler.
     include = b'#include "%s"\n' % os.fsencode(binding_header(fortran))
     (folder / _HEADER).write_bytes(include)
-    c_files, fortran_files = (sorted(SOURCES.glob(pattern)) for pattern in ("*.c", "*.f90"))
-    objects = [f"{path.stem}.o" for path in (*c_files, *fortran_files)]
-    for command in (
-        [*c.command, "-std=gnu11", "-O2", "-fPIC", "-I.", "-c", *map(str, c_files)],
-        [*fortran.command, "-O2", "-fPIC", "-c", *map(str, fortran_files)],
-        ["ar", "rcs", "libfortap.a", *objects],
-    ):
-        result = execute(command, cwd=str(folder))
-        if result.returncode:
-            raise FortapError(
-                f"cannot build the runtime with {command[0]}:\n{os.fsdecode(result.stderr)}",
-                "It needs C11 and Fortran 2018 compilers; name them in CC and FC.",
-            )
+    (folder / "names").mkdir()
+    names = [
+        *fortran.command,
+        "-I.",
+        *fortran.module_output("names"),
+        "-c",
+        str(SOURCES / "ser/names.f90"),
+    ]
+    c_files = [*SOURCES.glob("*.c"), *SOURCES.glob("ser/*.c")]
+    _make_library(
+        folder / "libfortap.a", fortran, [SOURCES / name for name in _FORTRAN], c, c_files, []
+    )
+    _step(names, folder, _COMPILERS_REMEDY)
+
+
+def _build_netcdf(folder: Path, fortran: Compiler, c: Compiler) -> None:
+    sources = [list(SOURCES.glob(f"netcdf/*.{suffix}")) for suffix in ("f90", "c")]
+    _make_library(
+        folder / "libfortap_netcdf.a", fortran, sources[0], c, sources[1], _nf_config("--fflags")
+    )
+
+
+def _nf_config(option: str) -> list[str]:
+    if not shutil.which("nf-config"):
+        raise FortapError("the netcdf backend needs netcdf-fortran", _NETCDF_REMEDY)
+    return os.fsdecode(execute(["nf-config", option]).stdout).split()
+
+
+def _make_library(
+    library: Path,
+    fortran: Compiler,
+    modules: list[Path],
+    c: Compiler,
+    c_files: list[Path],
+    fflags: list[str],
+) -> None:
+    from concurrent.futures import ThreadPoolExecutor
+
+    remedy = _NETCDF_REMEDY if fflags else _COMPILERS_REMEDY
+    commands = [[*fortran.command, "-O2", "-fPIC", *fflags, "-c", *map(str, modules)]]
+    commands += [
+        [*c.command, "-std=gnu11", "-O2", "-fPIC", "-I.", "-c", str(path)] for path in c_files
+    ]
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(lambda command: _step(command, library.parent, remedy), commands))
+    objects = sorted(f"{path.stem}.o" for path in (*c_files, *modules))
+    _step(["ar", "rcs", library.name, *objects], library.parent, remedy)
+
+
+def _step(command: list[str], folder: Path, remedy: str) -> None:
+    result = execute(command, cwd=str(folder))
+    if result.returncode:
+        cause = f"cannot build the runtime with {command[0]}:\n{os.fsdecode(result.stderr)}"
+        raise FortapError(cause, remedy)

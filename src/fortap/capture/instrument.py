@@ -7,23 +7,27 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from fortap.capture import symbols
+from fortap.capture.backends.choice import backend_code
 from fortap.capture.backends.native.owners import saved_hook, state_procedures
 from fortap.capture.backends.native.plans import links, marker, plan_procedure
 from fortap.capture.backends.native.replay import obstacle, replay_code
 from fortap.capture.backends.native.savepoints import capture_hook
 from fortap.capture.backends.native.writer import Procedures, Writer, block, if_
 from fortap.capture.frontends.granule import given_for
+from fortap.capture.frontends.ser.calls import Options
+from fortap.capture.frontends.ser.expand import expand
 from fortap.capture.site import site_text
 from fortap.capture.targets import Target
 from fortap.errors import FortapError
 from fortap.model.scope import Scope
 from fortap.model.types import Types
 from fortap.rewrite.defines import defines_guard
-from fortap.rewrite.edits import Edit
-from fortap.rewrite.folding import literal
+from fortap.rewrite.edits import Edit, Insert, Place
+from fortap.rewrite.folding import Form, fold, literal
 from fortap.rewrite.hooks import Hook, hook_edits, module_edits, start_edit
 from fortap.rewrite.render import render
 from fortap.settings import Settings
+from fortap.source.verbatim import mentions_ser
 
 
 @dataclass
@@ -78,11 +82,28 @@ def instrument(
             file.place(scope, state_procedures(scope, types))
         if scope.unit.kind == "program":
             file.add_main(scope, duties.targets)
+    source = types.program.source(path)
+    acts = source.flags.ser and not (build.by_user and settings.backend == "pp_ser")
+    # An edit, though empty, brings an include's directives into this file.
+    parts = dict.fromkeys(source.listing.inclusions) if acts else {}
+    file.edits += [Insert(Place(part, 1), [], 0) for part in parts if mentions_ser(part.text)]
     if not file.touched and not file.edits:
         return None
-    source = types.program.source(path)
     prologue = defines_guard(source, file.touched) if build.by_user and file.touched else []
-    text = render(source, file.all_edits(), prologue, file.external, build.markers)
+    own = [] if acts or build.by_user else file.directives
+    width = source.flags.fixed_width if source.fixed else source.flags.free_width
+    options = Options(source.fixed, width, markers=build.markers)
+    external = [*file.external, *([] if own else file.directives)]
+    text = render(source, file.all_edits(), prologue, external, build.markers)
+    if acts:
+        text = expand(text.decode("latin-1"), path, options).encode("latin-1")
+    elif own:  # the backend's directives alone: the user's could change the results
+        lines = (
+            line for statement in own for line in fold(statement, Form(source.fixed, width), 0)
+        )
+        text += expand("\n".join([*lines, ""]), path, options._replace(markers=False)).encode(
+            "latin-1"
+        )
     in_modules = (line for each in file.in_modules.values() for line in each.in_module)
     return Rewritten(text, symbols.defined_by([*in_modules, *file.external]))
 
@@ -97,6 +118,7 @@ class _File:
     edits: list[Edit] = field(default_factory=list)
     in_modules: dict[Scope, Procedures] = field(default_factory=dict)
     external: list[str] = field(default_factory=list)
+    directives: list[str] = field(default_factory=list)  # external too, but they need expanding
 
     def place(self, scope: Scope, procedures: Procedures) -> None:
         self.touched.append(scope)
@@ -115,6 +137,7 @@ class _File:
     def add_target(self, target: Target) -> None:
         routine, region, state = target
         settings, plan_id, scope = self.settings, self.build.plan_id, routine.scope
+        exports = settings.backend != "native"
         site = site_text(
             routine=region.name,
             calls=settings.calls,
@@ -124,7 +147,11 @@ class _File:
             rank_from="yes" if region.rank else "",
             plan=plan_id,
             symbol=symbols.plan_symbol(region.name),
-            state="yes" if region.owners or settings.exclude or state.host_variables else "",
+            state="yes"
+            if region.owners or settings.exclude or state.host_variables or exports
+            else "",
+            prefix=settings.prefix,
+            backend=settings.backend if exports else "",
         )
         self.touched.append(scope)
         self.hooks.append(capture_hook(routine, region, site))
@@ -153,7 +180,10 @@ class _File:
         )
         owners = [symbols.owner_symbol("state", o.name) for o in region.owners if o.kind == "state"]
         linked = [entry] * bool(entry) + ([] if plan_id else owners)
-        self.external += plan_procedure(Writer(scope), region, site + about, linked)
+        planner = Writer(scope)
+        *more, procedure = backend_code(planner, region, settings.backend)
+        self.external += plan_procedure(planner, region, site + about, linked, (more[0], more[1]))
+        (self.directives if settings.backend == "pp_ser" else self.external).extend(procedure)
         if plan_id:
             needs = (symbols.needs_symbol(region.name, o) for o in region.owners)
             for symbol in (symbols.stamp_symbol(plan_id, region.name), *needs):

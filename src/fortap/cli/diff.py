@@ -23,6 +23,7 @@ def _verdict(report: Report) -> str:
 @click.option("--pair-by", metavar="KEY", multiple=True, help="Pair by this metadata, not by call.")
 @click.option("--ignore-unset", is_flag=True, help="Pass intent(out) elements that did not change.")
 @click.option("--all", "everything", is_flag=True, help="Show every difference.")
+@click.option("--prefix", multiple=True, help="The captures' prefix; twice, that of A and of B.")
 @rank_option
 @json_option
 def command(
@@ -33,6 +34,7 @@ def command(
     ignore: list[str],
     everything: bool,
     rank: int | None,
+    prefix: tuple[str, ...],
     as_json: bool,
     **tolerances: dict[str, float],
 ) -> int:
@@ -40,7 +42,10 @@ def command(
 
     Exits with 0 if they are equal, 1 if they differ, and 2 on an error.
     """
-    stores = opened(a, rank), opened(b, rank)
+    if len(prefix) > 2:
+        raise click.UsageError("Give --prefix once for both captures, or once for each.")
+    first, second = (prefix[0], prefix[-1]) if prefix else (None, None)
+    stores = opened(a, rank, first), opened(b, rank, second)
     report = diff(*stores, Options(tolerances, pair_by, ignore_unset, ignore))
     if report.equal and any(store.problems for store in stores):
         raise FortapError(

@@ -11,10 +11,12 @@ _COMMANDS = {
     "fc": "Stand in for the compiler in an existing build.",
     "instrument": "Write the rewritten sources.",
     "config": "Print what a build of rewritten sources needs.",
+    "pp-ser": "Expand !$ser directives, in place of pp_ser.py.",
     "plan": "Show what would be captured, and what cannot be.",
     "ls": "List a capture's savepoints and fields.",
     "show": "Print one field.",
     "diff": "Compare two captures.",
+    "convert": "Copy a capture into another format.",
     "replay": "Run a captured routine on its own, and compare.",
     "extract": "Write a captured routine out as a stand-alone kernel.",
 }
@@ -25,7 +27,7 @@ class _Group(click.Group):
         return list(_COMMANDS)
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
-        if cmd_name not in _COMMANDS:
+        if cmd_name not in _COMMANDS or cmd_name == "pp-ser":  # which reads its own flags
             return None
         command: click.Command = import_module(f"fortap.cli.{cmd_name}").command
         return command

@@ -20,4 +20,9 @@ def command(output: str, **options: Any) -> None:
     rewritten = job.rewritten(job.program.mains, by_user=True)
     count = write_sources(job.program, job.names, rewritten, Path(output))
     say(f"wrote {counted(count, 'file')} to {output}, {len(rewritten)} of them rewritten")
-    say("compile with $(fortap config --fflags) and link with $(fortap config --libs)")
+    backend = job.settings.backend
+    config = "fortap config" + " --backend netcdf" * (backend == "netcdf")
+    if backend == "pp_ser":
+        say("run pp_ser.py or `fortap pp-ser` on them, and define SERIALIZE")
+    more = ", beside Serialbox's own flags" * (backend in ("pp_ser", "serialbox"))
+    say(f"compile with $({config} --fflags) and link with $({config} --libs){more}")

@@ -22,7 +22,8 @@ _SINGLE = [
     ("--calls", "SPEC", "all, or numbers and ranges: 1,5-8,10-:10. [default: the first]"),
     ("--ranks", "SPEC", "The MPI ranks that capture, from 0. [default: all]"),
     ("--rank-from", "EXPRESSION", "Take the rank from the program, not from its launcher."),
-    ("--backend", "NAME", f"One of: {', '.join(BACKENDS)}."),
+    ("--backend", "NAME", f"One of: {', '.join(BACKENDS)}. [default: native]"),
+    ("--prefix", "NAME", "Name the capture's files in the store with this."),
 ]
 _PARAMETERS = [
     click.argument("source", nargs=-1),
@@ -34,6 +35,7 @@ _PARAMETERS = [
     click.option(
         "--all-components", is_flag=True, default=None, help="Also those that are not used."
     ),
+    click.option("--ser", is_flag=True, default=None, help="Let !$ser directives act."),
 ]
 _COMPILER = [
     click.option("-D", "defines", metavar="NAME[=VALUE]", multiple=True, help="Define a macro."),

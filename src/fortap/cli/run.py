@@ -19,10 +19,11 @@ def command(arguments: list[str], /, launch: str, **options: Any) -> int:
     """Instrument, compile and link SOURCE, and run it in this directory.
 
     A SOURCE is a file or a directory. Words after -- go to the program. FC and CC choose the
-    compilers. The program's output and exit status pass through.
+    compilers. The program's output and exit status pass through. With no routine named, the
+    sources' !$ser directives act.
     """
     starter = split_words("--launch", launch)
-    job = plan_job(**options)
+    job = plan_job(ser_by_default=True, **options)
     job.warn()
     with tempfile.TemporaryDirectory(prefix="fortap-") as scratch:
         executable = build_program(job, Path(scratch))

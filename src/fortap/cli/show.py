@@ -4,7 +4,14 @@ import click
 import numpy as np
 
 from fortap.cli.printing import json_option, print_json
-from fortap.cli.stores import opened, rank_option, record_json, savepoint_json, wanted_meta
+from fortap.cli.stores import (
+    opened,
+    prefix_option,
+    rank_option,
+    record_json,
+    savepoint_json,
+    wanted_meta,
+)
 from fortap.store.statistics import statistics
 
 
@@ -16,6 +23,7 @@ from fortap.store.statistics import statistics
 @click.option("--meta", metavar="KEY=VALUE", multiple=True, help="Choose it by other metadata.")
 @click.option("--all", "whole", is_flag=True, help="Print every element.")
 @rank_option
+@prefix_option
 @json_option
 def command(
     path: str,
@@ -25,10 +33,11 @@ def command(
     meta: tuple[str, ...],
     whole: bool,
     rank: int | None,
+    prefix: str | None,
     as_json: bool,
 ) -> None:
     """Print a field's bounds, statistics and values. The first index runs down the rows."""
-    savepoint = opened(path, rank).savepoint(name, **wanted_meta(call, meta))
+    savepoint = opened(path, rank, prefix).savepoint(name, **wanted_meta(call, meta))
     record, value = savepoint.record(field), savepoint[field]
     figures = statistics(value)
     if as_json:

@@ -5,16 +5,19 @@ from typing import Any
 import click
 
 from fortap.errors import say
-from fortap.store.capture import Store, load_store
+from fortap.store.capture import Store
 from fortap.store.contents import Structure
+from fortap.store.meta import MetaValue
+from fortap.store.opening import load_store
 from fortap.store.record import Record
-from fortap.store.savepoint import MetaValue, Savepoint
+from fortap.store.savepoint import Savepoint
 
 rank_option = click.option("--rank", type=int, help="Only this MPI rank.")
+prefix_option = click.option("--prefix", help="Which of the captures in one directory.")
 
 
-def opened(path: str, rank: int | None) -> Store:
-    store = load_store(path, rank)
+def opened(path: str, rank: int | None, prefix: str | None = None) -> Store:
+    store = load_store(path, rank, prefix=prefix)
     for problem in store.problems:
         say(f"warning: the capture is incomplete: {problem}")
     return store

@@ -10,10 +10,10 @@ from typing import Literal, NamedTuple
 
 from fortap.errors import FortapError, Location
 from fortap.model.calls import Callees, bound_callees, callees_named
-from fortap.model.expressions import INTRINSIC_FUNCTIONS
 from fortap.model.scope import INTRINSIC_MODULES, Meaning, Scope, may_be_intrinsic
 from fortap.model.symbols import Symbol
 from fortap.model.types import DerivedType, Types
+from fortap.source.intrinsics import INTRINSIC_FUNCTIONS
 from fortap.source.outline import Unit
 from fortap.source.spelling import NAME, flatten, groups, is_assignment, split_commas, squeeze
 from fortap.source.statements import Statement

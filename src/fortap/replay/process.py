@@ -16,7 +16,7 @@ from fortap.capture.symbols import MAIN_MARK
 from fortap.errors import FortapError
 from fortap.replay.recorded import Call
 from fortap.replay.script import script_for
-from fortap.store.capture import load_store
+from fortap.store.opening import load_store
 from fortap.store.savepoint import Savepoint
 
 _MPI_LAUNCHERS = re.compile(r"(mpirun|mpiexec|srun|aprun|jsrun|orterun)(\..*)?")

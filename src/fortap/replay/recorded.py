@@ -11,7 +11,8 @@ from fortap.settings import names_routine
 from fortap.store.capture import Store
 from fortap.store.contents import NO_STORAGE, UNKNOWN_TYPE
 from fortap.store.index import Index
-from fortap.store.savepoint import MetaValue, Savepoint
+from fortap.store.meta import MetaValue
+from fortap.store.savepoint import Savepoint
 
 _MOST_NAMES = 10
 
@@ -76,8 +77,11 @@ def recorded_calls(
         for routine in (_routine(index, line) for line in index.routines)
     }
     where, names = Location(store.path), {name for _, name in routines}
+    if routines and any(index.container for index in store.indexes):
+        remedy = f"Make one: fortap convert {shlex.quote(store.path)} native-capture --to native"
+        raise FortapError("a replay needs a native capture", remedy, where)
     if store.savepoints and not routines:
-        remedy = "Build the program with this version of fortap, and capture again."
+        remedy = "Capture a routine with --routine, with this version of fortap."
         raise FortapError("the capture does not hold what a replay needs", remedy, where)
     for request in requests:
         if not any(names_routine(request, name) for name in names):

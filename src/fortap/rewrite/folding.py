@@ -3,7 +3,9 @@
 import re
 from typing import NamedTuple
 
+from fortap.errors import Location
 from fortap.source.statements import mask
+from fortap.source.text import as_source
 
 _FREE_WIDTH = 100
 _FIXED_WIDTH = 72
@@ -16,6 +18,11 @@ class Form(NamedTuple):
 
 def literal(text: str) -> str:
     return "'" + text.replace("'", "''") + "'"
+
+
+def line_marker(where: Location) -> str:
+    spelled = re.sub(r'[\\"]', r"\\\g<0>", re.sub(r"[\r\n]", "?", as_source(where.path)))
+    return f'# {where.line} "{spelled}"'
 
 
 def _split(code: str, room: int) -> tuple[str, str]:

@@ -5,13 +5,12 @@ from collections import defaultdict
 from dataclasses import dataclass, field
 
 from fortap.rewrite.edits import Edit, Insert, RemoveLabel, Replace
-from fortap.rewrite.folding import Form, fold
+from fortap.rewrite.folding import Form, fold, line_marker
 from fortap.rewrite.shielding import shield
 from fortap.source.file import SourceFile
 from fortap.source.listing import Inclusion
 from fortap.source.preprocess import macro_definitions
 from fortap.source.statements import fixed_columns, mask
-from fortap.source.text import as_source
 
 
 def render(
@@ -63,10 +62,8 @@ class _Writer:
         self.lines += (line + self.ending for line in lines)
 
     def mark(self, inclusion: Inclusion, number: int) -> None:
-        path, line = inclusion.location(number)
-        spelled = re.sub(r'[\\"]', r"\\\g<0>", re.sub(r"[\r\n]", "?", as_source(path)))
         if self.markers:
-            self.add(f'# {line} "{spelled}"')
+            self.add(line_marker(inclusion.location(number)))
 
     def write_file(self, inclusion: Inclusion, inline: dict[tuple[object, int], Inclusion]) -> None:
         in_step, skip_until = False, 0

@@ -44,7 +44,7 @@ static site *first_site, **last_site = &first_site;
 static fortap_table sites, counters;
 static tallies *all_tallies;
 static _Atomic int64_t pairs;
-static bool has_nothing_to_capture; /* such as a tool that the same build makes */
+bool fortap_may_be_idle;
 
 /* A site's text is ";KEY=VALUE;...|", with the values percent-encoded. */
 char *fortap_site_value(const char *text, const char *key) {
@@ -59,8 +59,9 @@ char *fortap_site_value(const char *text, const char *key) {
 }
 
 static site *new_site(const char *text) {
-  enum { ROUTINE, CALLS, WHEN, STORE, RANKS, RANK_FROM, PLAN, SYMBOL, STATE, KEYS };
-  static const char *keys[KEYS] = {";routine=", ";calls=", ";when=", ";store=", ";ranks=", ";rank_from=", ";plan=", ";symbol=", ";state="};
+  enum { ROUTINE, CALLS, WHEN, STORE, RANKS, RANK_FROM, PLAN, SYMBOL, STATE, PREFIX, BACKEND, KEYS };
+  static const char *keys[KEYS] = {";routine=", ";calls=", ";when=", ";store=", ";ranks=", ";rank_from=",
+                                   ";plan=", ";symbol=", ";state=", ";prefix=", ";backend="};
   static struct settings { /* kept for the life of the program */
     struct settings *next;
     char *value[KEYS];
@@ -81,7 +82,8 @@ static site *new_site(const char *text) {
   new->conditional = *value[WHEN];
   new->first_only = !*calls;
   if (!fortap_ranges_parse(&new->calls, *calls ? calls : "all", 1)) return NULL;
-  fortap_store_configure(&(fortap_store_settings){value[STORE], value[RANKS], value[PLAN], *value[RANK_FROM]});
+  fortap_store_configure(&(fortap_store_settings){value[STORE], value[RANKS], value[PLAN], value[PREFIX],
+                                                  value[BACKEND], *value[RANK_FROM]});
   *last_site = new;
   last_site = &new->next;
   return new;
@@ -114,7 +116,7 @@ static void expect_site(fortap_plan_t *plan) {
 /* Known from the start, a routine that is never called still gets its run and its message. */
 void fortap_expect_sites(void) {
   fortap_each_plan(expect_site);
-  has_nothing_to_capture = !first_site;
+  fortap_may_be_idle |= !first_site; /* such as a tool that the same build makes */
 }
 
 static fortap_slot *new_tally(uint64_t key, const char *text) {
@@ -219,6 +221,7 @@ __attribute__((noinline)) static void pop_frame(void) {
   fortap_frame *frame = self.frame;
   self.frame = frame->outer;
   fortap_unwatch(frame);
+  fortap_store_release(frame);
   free(frame->meta.bytes);
   free(frame->kept.slots);
   free(frame);
@@ -280,7 +283,7 @@ void fortap_finish(void) {
       fprintf(stderr, "fortap: %s: captured %lld of %lld call%s%s\n", routine->routine,
               (long long)routine->captured, (long long)routine->total, routine->total == 1 ? "" : "s",
               routine->first_only && routine->captured >= MOST_GRIDS ? "; for more values of jg, give --calls" : "");
-    if (!counters.used && !has_nothing_to_capture)
+    if (!counters.used && !fortap_may_be_idle)
       fputs("fortap: warning: no instrumented routine was called in this process.\n", stderr);
     if (summary.length) fputs(summary.bytes, stderr);
   }

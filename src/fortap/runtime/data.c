@@ -23,10 +23,15 @@ enum {
   RESERVED_AHEAD = 8 << 20,
 };
 
-static int file = -1;
-static char *buffer, *gathered, *stored;
-static uint64_t written, end; /* the bytes between them wait in the buffer */
-static fortap_table known;    /* content key -> offset and CRC of a record */
+struct fortap_data {
+  int file;
+  char *buffer;
+  uint64_t written, end; /* the bytes between them wait in the buffer */
+  uint64_t reserved;
+  fortap_table known; /* content key -> offset and CRC of a record */
+};
+
+static char *gathered, *stored; /* for whichever file holds the lock */
 static rlim_t size_limit = RLIM_INFINITY;
 
 static size_t smaller(size_t a, size_t b) { return a < b ? a : b; }
@@ -44,61 +49,77 @@ int fortap_write_at(int to, const char *bytes, size_t length, uint64_t offset) {
   return 0;
 }
 
-int fortap_data_open(const char *path) {
+/* With `more`, the file may exist, and is added to. */
+int fortap_data_open(fortap_data **opened, const char *path, bool more) {
   struct rlimit limit;
   if (getrlimit(RLIMIT_FSIZE, &limit) == 0) size_limit = limit.rlim_cur;
-  if (!(buffer = aligned_alloc(4096, BUFFER + LARGE + 8 * 4096))) return ENOMEM;
-  stored = buffer + BUFFER;
+  if (!stored && !(stored = aligned_alloc(4096, LARGE + 8 * 4096))) return ENOMEM;
   gathered = stored + LARGE; /* one PIECE */
-  file = open(path, O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
-  return file < 0 ? errno : 0;
+  fortap_data *data = calloc(1, sizeof *data);
+  if (!data) return ENOMEM;
+  data->file = open(path, O_RDWR | O_CREAT | O_CLOEXEC | (more ? 0 : O_EXCL), 0666);
+  int error = data->file < 0 ? errno : (data->buffer = aligned_alloc(4096, BUFFER)) ? 0 : ENOMEM;
+  if (error) {
+    fortap_data_close(data);
+    return error;
+  }
+  data->written = data->end = (uint64_t)lseek(data->file, 0, SEEK_END);
+  *opened = data;
+  return 0;
 }
 
-int fortap_data_flush(void) {
-  uint64_t from = written;
-  written = end;
-  return fortap_write_at(file, buffer, end - from, from);
+void fortap_data_close(fortap_data *data) {
+  if (data->file >= 0) close(data->file);
+  free(data->buffer);
+  free(data->known.slots);
+  free(data);
 }
 
-uint64_t fortap_data_size(void) { return end; }
+int fortap_data_flush(fortap_data *data) {
+  uint64_t from = data->written;
+  data->written = data->end;
+  return fortap_write_at(data->file, data->buffer, data->end - from, from);
+}
 
-void fortap_data_cut(uint64_t size) {
-  if (file >= 0 && ftruncate(file, (off_t)size) == 0) written = end = size;
+uint64_t fortap_data_size(fortap_data *data) { return data->end; }
+
+void fortap_data_cut(fortap_data *data, uint64_t size) {
+  if (ftruncate(data->file, (off_t)size) == 0) data->written = data->end = size;
 }
 
 /* Writing into reserved blocks is much faster on ext4 and XFS. A failure shows in the write. */
-static void reserve(size_t size) {
+static void reserve(fortap_data *data, size_t size) {
 #ifdef __linux__
-  static uint64_t reserved;
-  if (end + size <= reserved || size_limit != RLIM_INFINITY) return;
-  reserved = end + size + smaller(end, RESERVED_AHEAD);
-  if (reserved > LARGE) (void)!fallocate(file, FALLOC_FL_KEEP_SIZE, (off_t)end, (off_t)(reserved - end));
+  if (data->end + size <= data->reserved || size_limit != RLIM_INFINITY) return;
+  data->reserved = data->end + size + smaller(data->end, RESERVED_AHEAD);
+  if (data->reserved > LARGE)
+    (void)!fallocate(data->file, FALLOC_FL_KEEP_SIZE, (off_t)data->end, (off_t)(data->reserved - data->end));
 #else
   (void)size;
 #endif
 }
 
-static int advance(size_t length) {
-  end += length;
-  return end % BUFFER ? 0 : fortap_data_flush();
+static int advance(fortap_data *data, size_t length) {
+  data->end += length;
+  return data->end % BUFFER ? 0 : fortap_data_flush(data);
 }
 
-static int align(void) {
-  size_t padding = -end % ALIGNMENT;
-  memset(buffer + (end - written), 0, padding);
-  return advance(padding);
+static int align(fortap_data *data) {
+  size_t padding = -data->end % ALIGNMENT;
+  memset(data->buffer + (data->end - data->written), 0, padding);
+  return advance(data, padding);
 }
 
-static int append(const fortap_stream *stream, fortap_extent *extent) {
+static int append(fortap_data *data, const fortap_stream *stream, fortap_extent *extent) {
   int error = 0;
-  *extent = (fortap_extent){end, 0};
-  reserve(stream->size);
+  *extent = (fortap_extent){data->end, 0};
+  reserve(data, stream->size);
   for (size_t done = 0, length; done < stream->size && !error; done += length) {
-    char *to = buffer + (end - written);
-    length = smaller(smaller(stream->size - done, BUFFER - end % BUFFER), PIECE);
+    char *to = data->buffer + (data->end - data->written);
+    length = smaller(smaller(stream->size - done, BUFFER - data->end % BUFFER), PIECE);
     fortap_stream_copy(stream, done, length, to);
     extent->crc = fortap_crc32c(extent->crc, to, length);
-    error = advance(length);
+    error = advance(data, length);
   }
   return error;
 }
@@ -140,73 +161,73 @@ static bool equals_bytes(const fortap_stream *stream, size_t from, size_t length
 }
 
 /* A map spares a copy, but costs more than one to set up unless it is large. */
-static bool equals_in_file(const fortap_stream *stream, size_t from, size_t length, uint64_t at) {
+static bool equals_in_file(fortap_data *data, const fortap_stream *stream, size_t from, size_t length, uint64_t at) {
   if (length < LARGE)
-    return pread(file, stored, length, (off_t)at) == (ssize_t)length &&
+    return pread(data->file, stored, length, (off_t)at) == (ssize_t)length &&
            equals_bytes(stream, from, length, stored);
   size_t skip = at % WINDOW;
-  char *map = mmap(NULL, skip + length, PROT_READ, MAP_SHARED, file, (off_t)(at - skip));
+  char *map = mmap(NULL, skip + length, PROT_READ, MAP_SHARED, data->file, (off_t)(at - skip));
   if (map == MAP_FAILED) return false;
   bool equal = equals_bytes(stream, from, length, map + skip);
   munmap(map, skip + length);
   return equal;
 }
 
-static bool equals_record(const fortap_stream *stream, uint64_t offset) {
+static bool equals_record(fortap_data *data, const fortap_stream *stream, uint64_t offset) {
   for (size_t done = 0, length; done < stream->size; done += length) {
     uint64_t at = offset + done;
     length = stream->size - done;
-    if (at >= written) return equals_bytes(stream, done, length, buffer + (at - written));
-    length = smaller(smaller(length, WINDOW - at % WINDOW), written - at);
-    if (!equals_in_file(stream, done, length, at)) return false;
+    if (at >= data->written) return equals_bytes(stream, done, length, data->buffer + (at - data->written));
+    length = smaller(smaller(length, WINDOW - at % WINDOW), data->written - at);
+    if (!equals_in_file(data, stream, done, length, at)) return false;
   }
   return true;
 }
 
-static bool reuse(const fortap_stream *stream, uint64_t key, fortap_extent *extent) {
-  const fortap_slot *slot = fortap_table_find(&known, key);
-  if (!slot || stream->size > end - slot->number || !equals_record(stream, slot->number)) return false;
+static bool reuse(fortap_data *data, const fortap_stream *stream, uint64_t key, fortap_extent *extent) {
+  const fortap_slot *slot = fortap_table_find(&data->known, key);
+  if (!slot || stream->size > data->end - slot->number || !equals_record(data, stream, slot->number)) return false;
   *extent = (fortap_extent){slot->number, (uint32_t)slot->count};
   return true;
 }
 
-static void remember(uint64_t key, const fortap_extent *extent) {
-  fortap_slot *slot = fortap_table_insert(&known, key);
+static void remember(fortap_data *data, uint64_t key, const fortap_extent *extent) {
+  fortap_slot *slot = fortap_table_insert(&data->known, key);
   if (!slot) return; /* without memory, a later duplicate is just written again */
   slot->number = extent->offset;
   atomic_store_explicit(&slot->count, extent->crc, memory_order_relaxed);
 }
 
 /* A field that fits in the buffer is checksummed there, and kept only if it is new. */
-static int add_small(const fortap_stream *stream, fortap_extent *extent) {
-  char *to = buffer + (end - written);
+static int add_small(fortap_data *data, const fortap_stream *stream, fortap_extent *extent) {
+  char *to = data->buffer + (data->end - data->written);
   const fortap_stream copy = {.address = to, .size = stream->size};
   fortap_stream_copy(stream, 0, copy.size, to);
-  *extent = (fortap_extent){end, fortap_crc32c(0, to, copy.size)};
+  *extent = (fortap_extent){data->end, fortap_crc32c(0, to, copy.size)};
   if (copy.size >= SHARED_FROM) {
     uint64_t key = content_key(copy.size, extent->crc, false);
-    if (reuse(&copy, key, extent)) return 0;
-    remember(key, extent);
+    if (reuse(data, &copy, key, extent)) return 0;
+    remember(data, key, extent);
   }
-  reserve(copy.size);
-  return advance(copy.size);
+  reserve(data, copy.size);
+  return advance(data, copy.size);
 }
 
 /* Samples spare a large array the extra pass for its CRC: new samples mean new data, and
    known samples name the record that it most likely equals. */
-int fortap_data_add(const fortap_stream *stream, fortap_extent *extent) {
+int fortap_data_add(fortap_data *data, const fortap_stream *stream, fortap_extent *extent) {
   *extent = (fortap_extent){0, 0};
-  int error = align();
+  int error = align(data);
   if (error || stream->size == 0) return error;
-  if (stream->size < LARGE && stream->size <= BUFFER - end % BUFFER) return add_small(stream, extent);
+  if (stream->size < LARGE && stream->size <= BUFFER - data->end % BUFFER) return add_small(data, stream, extent);
   uint64_t sampled = stream->size >= LARGE ? sampled_key(stream) : 0;
-  bool maybe_known = !sampled || fortap_table_find(&known, sampled);
-  if (sampled && reuse(stream, sampled, extent)) return 0;
-  if (!maybe_known || !reuse(stream, full_key(stream), extent)) {
-    if ((error = append(stream, extent))) return error;
-    remember(content_key(stream->size, extent->crc, false), extent);
+  bool maybe_known = !sampled || fortap_table_find(&data->known, sampled);
+  if (sampled && reuse(data, stream, sampled, extent)) return 0;
+  if (!maybe_known || !reuse(data, stream, full_key(stream), extent)) {
+    if ((error = append(data, stream, extent))) return error;
+    remember(data, content_key(stream->size, extent->crc, false), extent);
   }
-  if (sampled) remember(sampled, extent);
+  if (sampled) remember(data, sampled, extent);
   return 0;
 }
 
@@ -217,7 +238,7 @@ typedef struct { /* one of several fields that are being written side by side */
   size_t done, flushed;
 } lane;
 
-static int advance_lane(lane *each, size_t until) {
+static int advance_lane(fortap_data *data, lane *each, size_t until) {
   for (size_t length; each->done < until;) {
     char *to = each->staged + (each->done - each->flushed);
     length = smaller(smaller(until - each->done, PIECE), STAGED - (each->extent->offset + each->done) % STAGED);
@@ -225,7 +246,8 @@ static int advance_lane(lane *each, size_t until) {
     each->extent->crc = fortap_crc32c(each->extent->crc, to, length);
     each->done += length;
     if (each->done < each->stream->size && (each->extent->offset + each->done) % STAGED) continue;
-    int error = fortap_write_at(file, each->staged, each->done - each->flushed, each->extent->offset + each->flushed);
+    uint64_t at = each->extent->offset + each->flushed;
+    int error = fortap_write_at(data->file, each->staged, each->done - each->flushed, at);
     if (error) return error;
     each->flushed = each->done;
   }
@@ -233,33 +255,34 @@ static int advance_lane(lane *each, size_t until) {
 }
 
 /* The components of a large array of structures, side by side. */
-int fortap_data_add_together(const fortap_stream *streams, fortap_extent *extents, int count, size_t steps) {
+int fortap_data_add_together(fortap_data *data, const fortap_stream *streams, fortap_extent *extents,
+                             int count, size_t steps) {
   static char *staging;
   lane lanes[FORTAP_MOST_TOGETHER];
   int used = 0, error = 0;
   if (!staging && !(staging = aligned_alloc(4096, (size_t)FORTAP_MOST_TOGETHER * STAGED))) return ENOMEM;
   for (int i = 0; i < count && !error; i++) {
-    if (streams[i].size < LARGE || fortap_table_find(&known, sampled_key(&streams[i]))) {
-      error = fortap_data_add(&streams[i], &extents[i]);
+    if (streams[i].size < LARGE || fortap_table_find(&data->known, sampled_key(&streams[i]))) {
+      error = fortap_data_add(data, &streams[i], &extents[i]);
     } else {
       lanes[used] = (lane){&streams[i], &extents[i], staging + (size_t)used * STAGED, 0, 0};
       used++;
     }
   }
-  if (error || (error = fortap_data_flush())) return error;
+  if (error || (error = fortap_data_flush(data))) return error;
   for (lane *each = lanes; each < lanes + used; each++) {
-    *each->extent = (fortap_extent){end += -end % ALIGNMENT, 0};
-    reserve(each->stream->size);
-    written = end += each->stream->size;
+    *each->extent = (fortap_extent){data->end += -data->end % ALIGNMENT, 0};
+    reserve(data, each->stream->size);
+    data->written = data->end += each->stream->size;
   }
   for (size_t step = 1; step <= steps; step++)
     for (lane *each = lanes; each < lanes + used; each++) {
       size_t size = each->stream->size;
-      if ((error = advance_lane(each, step == steps ? size : size / steps * step))) return error;
+      if ((error = advance_lane(data, each, step == steps ? size : size / steps * step))) return error;
     }
   for (lane *each = lanes; each < lanes + used; each++) {
-    remember(content_key(each->stream->size, each->extent->crc, false), each->extent);
-    remember(sampled_key(each->stream), each->extent);
+    remember(data, content_key(each->stream->size, each->extent->crc, false), each->extent);
+    remember(data, sampled_key(each->stream), each->extent);
   }
   return 0;
 }

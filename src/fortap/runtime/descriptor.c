@@ -9,7 +9,10 @@ static fortap_string string_of(const CFI_cdesc_t *text) {
   return (fortap_string){text->base_addr, text->elem_len};
 }
 
-static fortap_array *describe(fortap_array *array, const CFI_cdesc_t *from, const int64_t *lower) {
+fortap_string fortap_string_in(const void *descriptor) { return string_of(descriptor); }
+
+fortap_array *fortap_array_in(fortap_array *array, const void *descriptor, const int64_t *lower) {
+  const CFI_cdesc_t *from = descriptor;
   array->address = from->base_addr;
   array->element_size = from->elem_len;
   array->rank = from->rank;
@@ -27,7 +30,7 @@ static fortap_array *describe(fortap_array *array, const CFI_cdesc_t *from, cons
 
 void fortap_meta_value(const CFI_cdesc_t *key, const CFI_cdesc_t *type, const CFI_cdesc_t *value) {
   fortap_array array;
-  fortap_add_meta(string_of(key), string_of(type), describe(&array, value, NULL));
+  fortap_add_meta(string_of(key), string_of(type), fortap_array_in(&array, value, NULL));
 }
 
 void fortap_begin(const CFI_cdesc_t *name) { fortap_begin_savepoint(string_of(name)); }
@@ -38,7 +41,7 @@ void fortap_field(const CFI_cdesc_t *name, const CFI_cdesc_t *traits, int64_t ki
                   const CFI_cdesc_t *data, const int64_t *lower) {
   fortap_member member;
   fortap_member_init(&member, string_of(name), string_of(traits));
-  describe(&member.array, data, lower);
+  fortap_array_in(&member.array, data, lower);
   fortap_describe_field(&member, (int)kind);
   fortap_walk_member(&member);
 }

@@ -25,6 +25,9 @@ void fortap_text_add(fortap_text *text, const char *string);
 void fortap_text_integer(fortap_text *text, int64_t value);
 void fortap_text_hex(fortap_text *text, const void *bytes, size_t length);
 void fortap_text_json(fortap_text *text, fortap_string string);
+void fortap_text_number(fortap_text *text, const char *before, int64_t value);
+void fortap_text_quoted(fortap_text *text, const char *before, fortap_string string);
+void fortap_text_list(fortap_text *text, const char *before, const int64_t *numbers, int count);
 void fortap_text_cut(fortap_text *text, size_t length);
 fortap_string fortap_string_of(const char *string);
 bool fortap_string_is(fortap_string string, const char *other);
@@ -100,6 +103,10 @@ typedef struct {
   int64_t extent[FORTAP_MAX_RANK], stride[FORTAP_MAX_RANK];
 } fortap_stream;
 
+/* descriptor.c */
+fortap_array *fortap_array_in(fortap_array *array, const void *descriptor, const int64_t *lower);
+fortap_string fortap_string_in(const void *descriptor);
+
 void fortap_stream_of(fortap_stream *stream, const fortap_array *array);
 void fortap_stream_copy(const fortap_stream *stream, size_t from, size_t length, char *to);
 void fortap_stream_fill(const fortap_stream *stream, size_t from, size_t length, const char *bytes);
@@ -114,6 +121,7 @@ typedef struct {
 
 void fortap_job_from_environment(fortap_job *job);
 const char *fortap_program_identity(void);
+long long fortap_job_last_run(const char *store);
 int fortap_job_claim(const fortap_job *job, const char *store, fortap_text *stem);
 
 /* data.c: the data file. Functions that return int give 0 or an errno value. */
@@ -122,14 +130,82 @@ typedef struct {
   uint32_t crc;
 } fortap_extent;
 
+typedef struct fortap_data fortap_data;
+
 int fortap_write_at(int file, const char *bytes, size_t length, uint64_t offset);
-int fortap_data_open(const char *path);
-int fortap_data_add(const fortap_stream *stream, fortap_extent *extent);
+int fortap_data_open(fortap_data **opened, const char *path, bool more);
+void fortap_data_close(fortap_data *data);
+int fortap_data_add(fortap_data *data, const fortap_stream *stream, fortap_extent *extent);
 enum { FORTAP_MOST_TOGETHER = 8 };
-int fortap_data_add_together(const fortap_stream *streams, fortap_extent *extents, int count, size_t steps);
-int fortap_data_flush(void);
-uint64_t fortap_data_size(void);
-void fortap_data_cut(uint64_t size);
+int fortap_data_add_together(fortap_data *data, const fortap_stream *streams, fortap_extent *extents,
+                             int count, size_t steps);
+int fortap_data_flush(fortap_data *data);
+uint64_t fortap_data_size(fortap_data *data);
+void fortap_data_cut(fortap_data *data, uint64_t size);
+
+/* files.c: the index and the data file of one process, in one run */
+typedef struct {
+  fortap_text stem; /* their path, less the suffix */
+  fortap_text line; /* the one being made */
+  fortap_data *data; /* NULL: not open */
+  int index;
+  uint64_t index_size, committed;
+  uint32_t index_crc;
+} fortap_files;
+
+int fortap_files_create(fortap_files *files, const fortap_job *job, const char *store, const char *header);
+int fortap_files_continue(fortap_files *files, const char *stem, fortap_string whole_lines);
+fortap_text *fortap_files_start_line(fortap_files *files, const char *text);
+int fortap_files_write_line(fortap_files *files);
+int fortap_files_commit(fortap_files *files);
+void fortap_files_give_back(fortap_files *files);
+int fortap_files_write_end(fortap_files *files, const char *failure);
+void fortap_files_close(fortap_files *files);
+void fortap_add_layout(fortap_text *line, const fortap_array *array);
+void fortap_add_scalar(fortap_text *line, fortap_string type, const fortap_array *value);
+
+/* json.c: reads JSON in place. A value is a pointer to its first character; NULL is none. */
+typedef struct {
+  const char *at; /* start with the object or array */
+  const char *key, *value;
+} fortap_json;
+
+typedef struct { /* of metadata */
+  enum { FORTAP_BOOL = 1, FORTAP_INT32, FORTAP_INT64, FORTAP_REAL32, FORTAP_REAL64, FORTAP_STRING,
+         FORTAP_INT8, FORTAP_INT16, FORTAP_CHAR } type; /* the first six as Serialbox numbers them */
+  int64_t integer;
+  double real;
+  fortap_string text; /* lasts until the next value is read */
+} fortap_value;
+
+const char *fortap_json_end(const char *value);
+bool fortap_json_next(fortap_json *items);
+const char *fortap_json_get(const char *object, const char *key);
+int64_t fortap_json_integer(const char *value, int64_t otherwise);
+fortap_string fortap_json_string(const char *value, fortap_text *buffer);
+bool fortap_json_value(const char *json, fortap_value *value);
+
+/* export.c: the backends that hand fields to a library. See export.h. */
+typedef struct fortap_sink fortap_sink;
+
+typedef struct {
+  const fortap_sink *sink; /* NULL: native */
+  void (*calls)(void *);   /* the generated procedure that calls Serialbox */
+} fortap_backend;
+
+typedef struct { /* a savepoint, as the library knows it */
+  void *handle;
+  int64_t slot; /* its position there; negative until it has one */
+} fortap_exported;
+
+/* These give NULL, or what went wrong. */
+const char *fortap_export_begin(const fortap_backend *backend, fortap_exported *savepoint, const char *head);
+const char *fortap_export_field(const fortap_backend *backend, fortap_exported *savepoint, const char *type,
+                                fortap_string name, const fortap_array *array, fortap_text *place);
+const char *fortap_export_line(fortap_string line);
+void fortap_export_configure(const char *run, const char *prefix, int64_t rank);
+void fortap_export_release(const fortap_backend *backend, fortap_exported *savepoint);
+void fortap_export_close(void);
 
 /* plan.c: generated procedures, derived types, and what each routine's plan selects */
 typedef void (*fortap_procedure)(void);
@@ -161,6 +237,7 @@ typedef struct {
   fortap_scope *scopes;
   bool watches; /* some scopes are saved locals */
   fortap_table nodes;
+  fortap_backend backend;
 } fortap_plan_t;
 
 extern const fortap_selection fortap_everything;
@@ -168,6 +245,7 @@ void fortap_link_symbol(const char *name, fortap_procedure procedure);
 fortap_procedure fortap_find_symbol(const char *name);
 void fortap_each_plan(void (*use)(fortap_plan_t *)); /* NULL: only load them */
 fortap_plan_t *fortap_load_plan(const char *symbol);
+void fortap_plan_backend(fortap_backend backend);
 void fortap_plan_command(fortap_string command);
 void fortap_add_type(fortap_string name, fortap_procedure visit);
 const fortap_type *fortap_type_named(fortap_string name);
@@ -215,7 +293,7 @@ void fortap_batch_flush(void);
 
 /* store.c: the index, and the life of the capture. Callers hold fortap_lock. */
 typedef struct {
-  char *store, *ranks, *plan;
+  char *store, *ranks, *plan, *prefix, *backend;
   bool rank_from_program;
 } fortap_store_settings;
 
@@ -224,13 +302,15 @@ typedef struct fortap_frame fortap_frame;
 void fortap_lock(void);
 void fortap_unlock(void);
 void fortap_store_start(void);
+bool fortap_forked(void);
 void fortap_store_configure(const fortap_store_settings *settings);
 void fortap_store_set_rank(int64_t rank);
 bool fortap_store_stopped(void);
 void fortap_store_fail(const char *cause);
 void fortap_store_site(const char *site);
-void fortap_store_begin(fortap_string name, const fortap_frame *frame);
-void fortap_store_begin_more(int64_t pair);
+void fortap_store_begin(fortap_string name, fortap_frame *frame);
+void fortap_store_begin_more(fortap_frame *frame);
+void fortap_store_release(fortap_frame *frame);
 void fortap_store_member(const fortap_member *member);
 void fortap_store_commit(void);
 bool fortap_store_finish(fortap_text *summary); /* true if this process speaks for the job */
@@ -244,10 +324,14 @@ struct fortap_frame {
   bool *site_described, started;
   fortap_text meta;
   fortap_table kept;
+  fortap_exported exported[2]; /* its two savepoints */
   struct fortap_frame *next_watching;
   fortap_table saved; /* id of a routine that has run -> its saved locals, as it last left them */
 };
 
+extern bool fortap_may_be_idle; /* the program is linked with the runtime for another reason */
+void fortap_start(void);
+void fortap_finish(void);
 fortap_frame *fortap_current_frame(void);
 void fortap_expect_sites(void);
 char *fortap_site_value(const char *text, const char *key);

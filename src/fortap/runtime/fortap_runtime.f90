@@ -16,6 +16,7 @@ module fortap_runtime_2
   public :: fortap_begin, fortap_field, fortap_text, fortap_missing, fortap_commit
   public :: fortap_object, fortap_probing, fortap_element, fortap_variable, fortap_part, fortap_next
   public :: fortap_visiting, fortap_parent, fortap_type, fortap_link, fortap_plan
+  public :: fortap_use_netcdf, fortap_use_serialbox
   public :: fortap_saved_start, fortap_saved_end
   public :: fortap_main, fortap_replays, fortap_replay_next, fortap_restoring, fortap_absent
   public :: keep_mold, box_intrinsic, fortap_discard, fortap_discard_data
@@ -170,6 +171,15 @@ module fortap_runtime_2
     subroutine fortap_plan(command) bind(c)
       import
       character(len=*, kind=c_char), intent(in) :: command
+    end subroutine
+
+    ! A plan calls one of these, unless its backend is the native one.
+    subroutine fortap_use_netcdf() bind(c)
+    end subroutine
+
+    subroutine fortap_use_serialbox(calls) bind(c)
+      import
+      type(c_funptr), value :: calls
     end subroutine
 
     logical(c_bool) function fortap_saved_start(id) bind(c)

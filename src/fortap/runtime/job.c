@@ -87,7 +87,7 @@ static int make_directories(const char *directory) {
   return 0;
 }
 
-static long long last_run(const char *store) {
+long long fortap_job_last_run(const char *store) {
   long long last = 0;
   DIR *directory = opendir(store);
   for (struct dirent *entry; directory && (entry = readdir(directory));)
@@ -157,7 +157,7 @@ int fortap_job_claim(const fortap_job *job, const char *store, fortap_text *stem
   if (error) return -error;
   int directory = open(store, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
   if (directory < 0) return -errno;
-  int index = claim_in(directory, last_run(store), job, name);
+  int index = claim_in(directory, fortap_job_last_run(store), job, name);
   close(directory);
   if (index >= 0) fortap_text_add(stem, name);
   return index;

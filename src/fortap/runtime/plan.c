@@ -136,6 +136,8 @@ void fortap_plan_command(fortap_string command) {
   free(copy);
 }
 
+void fortap_plan_backend(fortap_backend backend) { loading->backend = backend; }
+
 fortap_plan_t *fortap_load_plan(const char *symbol) {
   link *found = link_named(symbol);
   if (found->plan) return found->plan;

@@ -17,24 +17,9 @@ int64_t fortap_integer_at(const fortap_array *scalar) {
 void fortap_add_meta(fortap_string key, fortap_string type, const fortap_array *value) {
   fortap_frame *frame = fortap_current_frame();
   if (!frame) return;
-  fortap_text *meta = &frame->meta;
-  fortap_text_add(meta, ",");
-  fortap_text_json(meta, key);
-  fortap_text_add(meta, ":");
-  if (fortap_has_word(type, "integer")) {
-    fortap_text_integer(meta, fortap_integer_at(value));
-  } else if (fortap_has_word(type, "logical")) {
-    fortap_text_add(meta, fortap_integer_at(value) ? "true" : "false");
-  } else if (fortap_has_word(type, "real")) {
-    /* As bytes: printing would round, and a signalling NaN would trap. */
-    fortap_text_add(meta, "{\"real\":\"");
-    fortap_text_hex(meta, value->address, value->element_size);
-    fortap_text_add(meta, "\"}");
-  } else {
-    fortap_string string = {value->address, value->element_size};
-    while (string.length && string.bytes[string.length - 1] == ' ') string.length--;
-    fortap_text_json(meta, string);
-  }
+  fortap_text_quoted(&frame->meta, ",", key);
+  fortap_text_add(&frame->meta, ":");
+  fortap_add_scalar(&frame->meta, type, value);
 }
 
 void fortap_keep_extent(fortap_string name, int64_t value) {

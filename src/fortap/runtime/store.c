@@ -1,4 +1,4 @@
-/* The index file and the life of a capture. The format is in docs/format.md. */
+/* The life of the capture of routines, and its lines in the index. See docs/format.md. */
 #include "fortap.h"
 
 #include <errno.h>
@@ -17,15 +17,15 @@ static fortap_store_settings settings;
 static fortap_job job;
 static fortap_ranges ranks;
 static char *start_directory;
-static fortap_text stem, line, failure;
-static size_t shown_from; /* where the path as the user gave it starts in `stem` */
-static int index_file = -1;
-static uint64_t index_size, committed_data;
-static uint32_t index_crc;
+static fortap_files files;
+static fortap_text failure;
+static size_t shown_from; /* where the path as the user gave it starts in the files' */
 static int64_t savepoints, fields_in_line;
 static atomic_bool stopped;
 static bool forked, is_savepoint;
 static size_t whole_length; /* of the line: a fault may cut the next entry short */
+static const fortap_backend *backend; /* of the savepoint being written; NULL: native */
+static fortap_exported *exported;
 
 void fortap_lock(void) {
   if (lock_depth++) return;
@@ -46,69 +46,59 @@ static const char *setting(const char *variable, const char *built_in) {
   return value && *value ? value : built_in;
 }
 
-static int write_line(void) {
-  uint32_t crc = fortap_crc32c(0, line.bytes, line.length);
-  fortap_text_add(&line, " ");
-  fortap_text_hex(&line, (unsigned char[]){crc >> 24, crc >> 16 & 255, crc >> 8 & 255, crc & 255}, 4);
-  fortap_text_add(&line, "\n");
-  int error = line.failed ? ENOMEM : fortap_write_at(index_file, line.bytes, line.length, index_size);
-  if (error) return error;
-  index_crc = fortap_crc32c(index_crc, line.bytes, line.length);
-  index_size += line.length;
-  return 0;
-}
-
-static void start_line(const char *text) {
-  line.length = 0;
-  line.failed = false;
-  fortap_text_add(&line, text);
-}
-
-static void add_number(const char *before, int64_t number) {
-  fortap_text_add(&line, before);
-  fortap_text_integer(&line, number);
-}
-
 void fortap_store_fail(const char *cause) {
   if (atomic_exchange(&stopped, true)) return;
   fprintf(stderr, "fortap: warning: cannot capture to %s: %s. The program goes on; the capture is "
           "incomplete (savepoints kept: %lld).\n", setting("FORTAP_STORE", settings.store ? settings.store : "the store"),
           cause, (long long)savepoints);
   fortap_text_add(&failure, cause);
-  /* Give back the space of the unfinished savepoint: the program may need it. */
-  fortap_data_cut(committed_data);
-  if (index_file >= 0) (void)!ftruncate(index_file, (off_t)index_size);
+  fortap_files_give_back(&files);
 }
 
 static void check(int error) {
   if (error) fortap_store_fail(strerror(error));
 }
 
+static void check_export(const char *problem) {
+  if (problem) fortap_store_fail(problem);
+}
+
+static void check_line(int error) {
+  check(error);
+  if (!error) check_export(fortap_export_line((fortap_string){files.line.bytes, files.line.length}));
+}
+
 static void open_store(void) {
-  if (index_file >= 0 || stopped) return;
+  if (files.data || stopped) return;
   if (!fortap_ranges_hold(&ranks, job.rank < 0 ? 0 : job.rank)) {
     stopped = true;
     return;
   }
   const char *store = setting("FORTAP_STORE", settings.store);
+  bool exports = *settings.backend && !fortap_replaying, has_prefix = *settings.prefix && !fortap_replaying;
+  fortap_text path = {0}, header = {0};
   if (store[0] != '/' && start_directory) {
-    fortap_text_add(&stem, start_directory);
-    fortap_text_add(&stem, "/");
-    shown_from = stem.length;
+    fortap_text_add(&path, start_directory);
+    fortap_text_add(&path, "/");
   }
-  fortap_text_add(&stem, store);
-  fortap_text_add(&stem, "/");
-  index_file = stem.failed ? -ENOMEM : fortap_job_claim(&job, stem.bytes, &stem);
-  fortap_text_add(&stem, ".data");
-  check(index_file < 0 ? -index_file : stem.failed ? ENOMEM : fortap_data_open(stem.bytes));
-  if (stopped) return;
-  *strrchr(stem.bytes, '/') = '\0';
-  start_line("{\"format\":\"fortap\",\"version\":2,\"byte_order\":");
-  fortap_text_add(&line, *(const char *)&(int){1} ? "\"little\"" : "\"big\"");
-  add_number(",\"rank\":", job.rank < 0 ? 0 : job.rank);
-  fortap_text_add(&line, "}");
-  check(write_line());
+  shown_from = path.length;
+  fortap_text_add(&path, store);
+  if (has_prefix && !exports) {
+    fortap_text_add(&path, "/");
+    fortap_text_add(&path, settings.prefix);
+    fortap_text_add(&path, ".fortap");
+  }
+  fortap_text_add(&header, job.rank < 0 ? "" : ",\"parallel\":true");
+  if (has_prefix) fortap_text_quoted(&header, ",\"prefix\":", fortap_string_of(settings.prefix));
+  if (exports) fortap_text_quoted(&header, ",\"backend\":", fortap_string_of(settings.backend));
+  int error = path.failed || header.failed ? ENOMEM : fortap_files_create(&files, &job, path.bytes, header.bytes);
+  if (!error && exports) fortap_export_configure(files.stem.bytes, settings.prefix, job.rank);
+  check_line(error);
+  free(path.bytes);
+  free(header.bytes);
 }
+
+bool fortap_forked(void) { return forked; }
 
 /* A forked child shares the parent's files, so it must not write to them. */
 static void after_fork(void) {
@@ -139,14 +129,9 @@ void fortap_store_configure(const fortap_store_settings *new) {
 }
 
 void fortap_store_set_rank(int64_t rank) {
-  if (index_file >= 0 || stopped) return;
+  if (files.data || stopped) return;
   job.rank = rank;
   if (rank < 0) fortap_store_fail("the rank expression gave a negative number");
-}
-
-static void add_string(const char *before, fortap_string string) {
-  fortap_text_add(&line, before);
-  fortap_text_json(&line, string);
 }
 
 /* What `fortap replay` needs to build the routine again. The launcher defines the flags. */
@@ -156,130 +141,134 @@ void fortap_store_site(const char *site) {
   if (forked) return;
   open_store();
   if (stopped) return;
-  start_line("");
-  add_string("{\"routine\":", fortap_string_of(site));
-  add_string(",\"libs\":", fortap_string_of(fortap_link_flags ? fortap_link_flags : ""));
-  add_string(",\"program\":", fortap_string_of(fortap_program_identity()));
-  add_number(",\"mpi_size\":", fortap_mpi_size());
-  fortap_text_add(&line, "}");
-  check(write_line());
+  fortap_text *line = fortap_files_start_line(&files, "");
+  fortap_text_quoted(line, "{\"routine\":", fortap_string_of(site));
+  fortap_text_quoted(line, ",\"libs\":", fortap_string_of(fortap_link_flags ? fortap_link_flags : ""));
+  fortap_text_quoted(line, ",\"program\":", fortap_string_of(fortap_program_identity()));
+  fortap_text_number(line, ",\"mpi_size\":", fortap_mpi_size());
+  fortap_text_add(line, "}");
+  check_line(fortap_files_write_line(&files));
 }
 
-static void start_fields(void) {
-  fortap_text_add(&line, ",\"fields\":[");
+static void start_fields(fortap_frame *frame, bool at_end) {
+  fortap_text_add(&files.line, ",\"fields\":[");
   fields_in_line = 0;
-  whole_length = line.length;
+  whole_length = files.line.length;
+  backend = frame->plan->backend.sink && !fortap_replaying ? &frame->plan->backend : NULL;
+  exported = &frame->exported[at_end];
 }
 
-void fortap_store_begin(fortap_string name, const fortap_frame *frame) {
+void fortap_store_begin(fortap_string name, fortap_frame *frame) {
   const fortap_text *meta = &frame->meta;
   if (forked && !atomic_exchange(&stopped, true))
     fputs("fortap: warning: calls in a forked child process are not captured.\n", stderr);
   open_store();
-  if (meta->failed) check(ENOMEM);
-  start_line("");
-  add_string("{\"savepoint\":", name);
-  fortap_text_add(&line, ",\"meta\":{");
-  fortap_text_bytes(&line, meta->bytes, meta->length);
-  add_number("},\"pair\":", frame->pair);
-  if (!frame->started) add_string(",\"of\":", fortap_string_of(frame->routine));
-  start_fields();
+  fortap_text *line = fortap_files_start_line(&files, "");
+  fortap_text_quoted(line, "{\"savepoint\":", name);
+  fortap_text_add(line, ",\"meta\":{");
+  fortap_text_bytes(line, meta->bytes, meta->length);
+  fortap_text_number(line, "},\"pair\":", frame->pair);
+  if (!frame->started) fortap_text_quoted(line, ",\"of\":", fortap_string_of(frame->routine));
+  start_fields(frame, frame->started);
   is_savepoint = true;
+  if (meta->failed || line->failed) check(ENOMEM);
+  if (backend && !stopped) check_export(fortap_export_begin(backend, exported, line->bytes));
 }
 
-void fortap_store_begin_more(int64_t pair) {
-  start_line("");
-  add_number("{\"more\":", pair);
-  start_fields();
+void fortap_store_begin_more(fortap_frame *frame) {
+  fortap_text_number(fortap_files_start_line(&files, ""), "{\"more\":", frame->pair);
+  start_fields(frame, false);
   is_savepoint = false;
 }
 
-static void add_list(const char *before, const int64_t *numbers, int count) {
-  fortap_text_add(&line, before);
-  for (int i = 0; i < count; i++) add_number(i ? "," : "", numbers[i]);
-  fortap_text_add(&line, "]");
+void fortap_store_release(fortap_frame *frame) {
+  if (!frame->plan->backend.sink) return;
+  fortap_lock();
+  for (int i = 0; i < 2; i++) fortap_export_release(&frame->plan->backend, &frame->exported[i]);
+  fortap_unlock();
 }
 
-static void add_memory(const fortap_member *member, const fortap_extent *extent) {
+static void add_memory(fortap_text *line, const fortap_member *member) {
   static const char *roles[] = {"allocatable", "pointer", "argument"};
   const fortap_array *array = &member->array;
   fortap_stream stream;
   fortap_stream_of(&stream, array);
-  if (member->object) add_string(",\"object\":", fortap_string_of(member->object->name));
-  else add_string(",\"type\":", fortap_string_of(member->type));
-  add_number(",\"size\":", (int64_t)array->element_size);
-  add_list(",\"shape\":[", array->extent, array->rank);
-  add_list(",\"lower\":[", array->lower, array->rank);
-  if (!member->object) {
-    add_number(",\"at\":", (int64_t)extent->offset);
-    add_number(",\"crc\":", extent->crc);
-  }
-  add_number(",\"address\":", (int64_t)(uintptr_t)array->address);
-  if (stream.rank) add_list(",\"strides\":[", array->stride, array->rank);
+  fortap_text_number(line, ",\"address\":", (int64_t)(uintptr_t)array->address);
+  if (stream.rank) fortap_text_list(line, ",\"strides\":[", array->stride, array->rank);
   for (int i = 0; i < 3; i++)
-    if (fortap_has_word(member->traits, roles[i])) add_string(",\"role\":", fortap_string_of(roles[i]));
-  if (fortap_has_word(member->traits, "apart")) fortap_text_add(&line, ",\"apart\":true");
-  if (fortap_initial_of(member->traits).length) add_string(",\"initial\":", fortap_initial_of(member->traits));
-  if (member->same) add_string(",\"same\":", fortap_string_of(member->same));
-  if (member->alias) add_string(",\"as\":", fortap_string_of(member->alias));
+    if (fortap_has_word(member->traits, roles[i])) fortap_text_quoted(line, ",\"role\":", fortap_string_of(roles[i]));
+  if (fortap_has_word(member->traits, "apart")) fortap_text_add(line, ",\"apart\":true");
+  fortap_string initial = fortap_initial_of(member->traits);
+  if (initial.length) fortap_text_quoted(line, ",\"initial\":", initial);
+  if (member->same) fortap_text_quoted(line, ",\"same\":", fortap_string_of(member->same));
+  if (member->alias) fortap_text_quoted(line, ",\"as\":", fortap_string_of(member->alias));
 }
 
-static void add_entry(const fortap_member *member, const fortap_extent *extent) {
-  fortap_text_cut(&line, whole_length);
-  add_string(fields_in_line ? ",{\"name\":" : "{\"name\":", member->name);
-  if (member->reason.length) add_string(",\"missing\":", member->reason);
-  else add_memory(member, extent);
-  fortap_text_add(&line, member->view == FORTAP_HIDDEN ? ",\"hidden\":true}" : "}");
+/* The bytes are at `extent` in the data file, or else where `place` says. */
+static void add_entry(const fortap_member *member, const fortap_extent *extent, const char *place) {
+  fortap_text *line = &files.line;
+  fortap_text_cut(line, whole_length);
+  fortap_text_quoted(line, fields_in_line ? ",{\"name\":" : "{\"name\":", member->name);
+  if (member->reason.length) {
+    fortap_text_quoted(line, ",\"missing\":", member->reason);
+  } else {
+    if (member->object) fortap_text_quoted(line, ",\"object\":", fortap_string_of(member->object->name));
+    else fortap_text_quoted(line, ",\"type\":", fortap_string_of(member->type));
+    fortap_add_layout(line, &member->array);
+    if (extent) fortap_text_number(line, ",\"at\":", (int64_t)extent->offset);
+    if (extent) fortap_text_number(line, ",\"crc\":", extent->crc);
+    fortap_text_add(line, place);
+    add_memory(line, member);
+  }
+  fortap_text_add(line, member->view == FORTAP_HIDDEN ? ",\"hidden\":true}" : "}");
   fields_in_line++;
-  whole_length = line.length;
+  whole_length = line->length;
 }
 
 static void add_together(const fortap_batch *batch) {
   fortap_extent extents[FORTAP_MOST_TOGETHER];
-  if (!stopped) check(fortap_data_add_together(batch->streams, extents, batch->count, batch->steps));
-  for (int i = 0; i < batch->count && !stopped; i++) add_entry(&batch->members[i], &extents[i]);
+  if (!stopped) check(fortap_data_add_together(files.data, batch->streams, extents, batch->count, batch->steps));
+  for (int i = 0; i < batch->count && !stopped; i++) add_entry(&batch->members[i], &extents[i], "");
+}
+
+/* False if the library does not take it. Its readers have no use for hidden bytes. */
+static bool export_member(const fortap_member *member) {
+  static fortap_text place;
+  if (!backend || member->view == FORTAP_HIDDEN) return false;
+  fortap_text_cut(&place, 0);
+  check_export(fortap_export_field(backend, exported, member->type, member->name, &member->array, &place));
+  if (place.length && !stopped) add_entry(member, NULL, place.bytes);
+  return place.length || stopped;
 }
 
 void fortap_store_member(const fortap_member *member) {
   fortap_stream stream;
   fortap_extent extent;
-  if (!stopped && !member->reason.length && !member->object) {
+  if (stopped) return;
+  if (member->reason.length || member->object) {
+    add_entry(member, NULL, "");
+  } else if (!export_member(member)) {
     fortap_stream_of(&stream, &member->array);
     if (fortap_batch_join(member, &stream, add_together)) return;
-    if (!stopped) check(fortap_data_add(&stream, &extent));
+    if (!stopped) check(fortap_data_add(files.data, &stream, &extent));
+    if (!stopped) add_entry(member, &extent, "");
   }
-  if (!stopped) add_entry(member, &extent);
 }
 
-/* Data first, then the line that names it: the index never points at what is not there. */
 void fortap_store_commit(void) {
-  if (!stopped) check(fortap_data_flush());
-  fortap_text_add(&line, "]}");
-  if (!stopped) check(write_line());
-  if (stopped) return;
-  committed_data = fortap_data_size();
-  savepoints += is_savepoint;
-}
-
-static void write_last_line(void) {
-  start_line("{\"end\":true");
-  add_number(",\"index_crc\":", index_crc);
-  add_number(",\"data_size\":", (int64_t)committed_data);
-  if (failure.length) {
-    fortap_text_add(&line, ",\"error\":");
-    fortap_text_json(&line, (fortap_string){failure.bytes, failure.length});
-  }
-  fortap_text_add(&line, "}");
-  check(write_line());
+  fortap_text_add(&files.line, "]}");
+  if (!stopped) check_line(fortap_files_commit(&files));
+  if (!stopped) savepoints += is_savepoint;
 }
 
 bool fortap_store_finish(fortap_text *summary) {
   if (forked) return false;
   if (!settings.store) return job.rank < 0;
   if (job.rank < 0) open_store(); /* an empty run, so that an older one is not taken for this */
-  fortap_data_cut(committed_data); /* gives back what was reserved */
-  if (index_size) write_last_line();
-  if (index_size && !stopped) {
+  if (files.index_size) check_line(fortap_files_write_end(&files, failure.bytes));
+  fortap_export_close();
+  if (files.index_size && !stopped) {
+    *strrchr(files.stem.bytes, '/') = '\0';
     fortap_text_add(summary, "fortap: ");
     if (job.rank >= 0) {
       fortap_text_add(summary, "rank ");
@@ -289,7 +278,7 @@ bool fortap_store_finish(fortap_text *summary) {
     fortap_text_add(summary, "wrote ");
     fortap_text_integer(summary, savepoints);
     fortap_text_add(summary, savepoints == 1 ? " savepoint to " : " savepoints to ");
-    fortap_text_add(summary, stem.bytes + shown_from);
+    fortap_text_add(summary, files.stem.bytes + shown_from);
     fortap_text_add(summary, "\n");
   }
   stopped = true;

@@ -55,6 +55,22 @@ void fortap_text_json(fortap_text *text, fortap_string string) {
   fortap_text_add(text, "\"");
 }
 
+void fortap_text_number(fortap_text *text, const char *before, int64_t value) {
+  fortap_text_add(text, before);
+  fortap_text_integer(text, value);
+}
+
+void fortap_text_quoted(fortap_text *text, const char *before, fortap_string string) {
+  fortap_text_add(text, before);
+  fortap_text_json(text, string);
+}
+
+void fortap_text_list(fortap_text *text, const char *before, const int64_t *numbers, int count) {
+  fortap_text_add(text, before);
+  for (int i = 0; i < count; i++) fortap_text_number(text, i ? "," : "", numbers[i]);
+  fortap_text_add(text, "]");
+}
+
 void fortap_text_cut(fortap_text *text, size_t length) {
   if (length < text->length) text->bytes[text->length = length] = '\0';
 }

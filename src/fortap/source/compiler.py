@@ -86,6 +86,16 @@ def named_compiler(words: Sequence[str]) -> Compiler:
     return Compiler((os.path.abspath(program) if program else words[0], *words[1:]))
 
 
+def leading_compiler(words: Sequence[str], inputs: Sequence[str]) -> Compiler:
+    """That of a command, with the programs that wrap it, as in `ccache gfortran`."""
+    programs = [words[0]]
+    for word in words[1:]:
+        if word.startswith("-") or word in inputs or not shutil.which(word):
+            break
+        programs.append(word)
+    return named_compiler(programs)
+
+
 def _from_environment(variable: str, default: str) -> Compiler:
     try:
         return named_compiler(shlex.split(os.environ.get(variable, "")) or [default])

@@ -8,6 +8,7 @@ from typing import NamedTuple
 FIXED_SUFFIXES = frozenset({".f", ".for", ".ftn", ".f77", ".fpp"})
 FORTRAN_SUFFIXES = FIXED_SUFFIXES | {".f90", ".f95", ".f03", ".f08", ".f18"}
 UNLIMITED = 1_000_000
+SERIALIZE = "-DSERIALIZE"
 
 # Options whose value may be the next word.
 _JOINABLE = ("-D", "-U", "-I", "-J", "-L", "-l", "-o", "-x", "-MF", "-MT", "-MQ")
@@ -82,6 +83,12 @@ class Flags(NamedTuple):
         if self.preprocess is None:
             return os.path.splitext(path)[1].startswith((".F", ".fpp"))
         return self.preprocess
+
+    @property
+    def ser(self) -> bool:
+        """Whether `!$ser` directives act."""
+        given = [word for word in self.macros if word[2:].partition("=")[0] == SERIALIZE[2:]]
+        return bool(given) and given[-1].startswith("-D")
 
     def macro_names(self) -> set[str]:
         return {re.split(r"[=(]", word[2:])[0] for word in self.macros}

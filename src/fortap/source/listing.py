@@ -11,6 +11,7 @@ from fortap.source.compiler import Compiler
 from fortap.source.flags import Flags
 from fortap.source.preprocess import needs_preprocessing, preprocess
 from fortap.source.text import from_source, include_candidates, read_text
+from fortap.source.verbatim import uncovered
 
 MAX_LINES = 5_000_000
 MAX_INCLUDE_DEPTH = 100
@@ -99,6 +100,8 @@ def read_listing(path: str, compiler: Compiler, flags: Flags) -> Listing:
         reader.add_preprocessed(preprocess(path, compiler, flags))
     else:
         reader.add(root, 1, root.lines)
+    if flags.ser:
+        reader.listing.lines = uncovered(reader.listing.lines, flags.is_fixed(path))
     return reader.listing
 
 

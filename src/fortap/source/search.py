@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 from fortap.source.flags import Flags
 from fortap.source.text import reachable_texts, read_text
+from fortap.source.verbatim import mentions_ser
 
 _KEYWORD = re.compile(r"(?:subroutine|function|procedure|entry)(?=([\w$]{1,63}))")
 _SEPARATORS = str.maketrans("", "", " \t\r&")
@@ -12,6 +13,12 @@ _SEPARATORS = str.maketrans("", "", " \t\r&")
 
 def may_be_main(path: str) -> bool:
     return bool(re.search(r"\n[ \t]*program[ \t]+[a-z]", "\n" + read_text(path).lower()))
+
+
+def may_have_directives(path: str, flags: Flags) -> bool:
+    """`!$ser` ones that act, in the file or its includes."""
+    texts = reachable_texts(path, flags.include_dirs) if flags.ser else ()
+    return any(mentions_ser(text or "") for _, text in texts)
 
 
 def may_define(path: str, names: Sequence[str], flags: Flags) -> bool:

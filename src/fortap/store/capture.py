@@ -3,17 +3,15 @@
 import bisect
 import itertools
 import json
-import os
 import re
-import warnings
 from collections.abc import Iterator, Sequence
 from typing import Any, overload
 
 from fortap.errors import FortapError, Location, suggestion
-from fortap.store.index import Index, read_index
-from fortap.store.savepoint import MetaValue, Savepoint
+from fortap.store.index import SCANS_BEFORE_TABLE, Index
+from fortap.store.meta import MetaValue, meta_values, stored_infos
+from fortap.store.savepoint import Savepoint
 
-_SCANS_BEFORE_TABLE = 4
 _LISTED = 20
 
 
@@ -69,7 +67,22 @@ class Store:
         self.problems = [f"{i.path}: {problem}" for i in indexes for problem in i.problems]
         self.indexes = indexes
         self._scans = 0
+        self._infos: dict[str, dict[str, MetaValue]] = {}
         self._tables: dict[tuple[str, ...], dict[tuple[object, ...], list[int]]] = {}
+
+    @property
+    def meta(self) -> dict[str, MetaValue]:
+        """What the program said about the whole, with `!$ser metainfo`."""
+        return self.field_meta("")
+
+    def field_meta(self, name: str) -> dict[str, MetaValue]:
+        """What it said about a field. Where ranks differ, the first counts."""
+        for index in self.indexes if not self._infos else ():
+            for field, stored in stored_infos(index).items():
+                self._infos[field] = meta_values(stored, index.byte_order) | self._infos.get(
+                    field, {}
+                )
+        return dict(self._infos.get(name, {}))
 
     def select(self, name: str, /, **meta: MetaValue) -> list[Savepoint]:
         """The savepoints of that name whose metadata, or rank, has the given values."""
@@ -80,9 +93,9 @@ class Store:
             return (savepoint.name, *(_comparable(known.get(key)) for key in keys))
 
         self._scans += 1
-        if self._scans <= _SCANS_BEFORE_TABLE:
+        if self._scans <= SCANS_BEFORE_TABLE:
             return [found for found in self._scan(name, meta) if values(found) == wanted]
-        if keys not in self._tables:  # a loop over all calls must not take quadratic time
+        if keys not in self._tables:
             table: dict[tuple[object, ...], list[int]] = {}
             for position, savepoint in enumerate(self.savepoints):
                 table.setdefault(values(savepoint), []).append(position)
@@ -98,7 +111,7 @@ class Store:
         numbers = [
             re.compile(rb'"%s":(?:%d[,}]|[{tf])' % (re.escape(key).encode(), value))
             for key, value in meta.items()
-            if isinstance(value, int) and key != "rank"
+            if isinstance(value, int) and key != "rank" and key.isascii() and key.isidentifier()
         ]
         for index in self.indexes:
             lines = [line for line in index.lines if line.startswith(start)]
@@ -136,44 +149,3 @@ class Store:
 
 def _comparable(value: Any) -> object:
     return ("nan",) if value != value else value
-
-
-def _numbered(folder: str, pattern: str) -> dict[int, str]:
-    try:
-        matches = (re.fullmatch(pattern, name, re.A) for name in os.listdir(folder))
-    except OSError as error:
-        remedy = "Name the directory that the program captured to."
-        raise FortapError(
-            f"cannot open the capture: {error.strerror}", remedy, Location(folder)
-        ) from None
-    return dict(sorted((int(m[1]), os.path.join(folder, m[0])) for m in matches if m))
-
-
-def load_store(path: str, rank: int | None = None, run: int | None = None) -> Store:
-    """As `open_store`, but leaves it to the caller to report the problems."""
-    runs = _numbered(path, r"run-(\d+)")
-    if run is not None and run not in runs:
-        raise FortapError(f"there is no run {run}", f"The runs are: {list(runs)}.", Location(path))
-    folder = runs[max(runs) if run is None else run] if runs else path
-    files = _numbered(folder, r"rank-(\d+)\.index")
-    for number, data in _numbered(folder, r"rank-(\d+)\.data").items():
-        if number not in files and rank in (None, number):
-            raise FortapError("its index file is missing", "Restore it.", Location(data))
-    if not files:
-        remedy = "Name the directory that the program captured to."
-        raise FortapError("there is no capture here", remedy, Location(folder))
-    if rank is not None and rank not in files:
-        remedy = f"The ranks are: {list(files)}."
-        raise FortapError(f"rank {rank} was not captured", remedy, Location(folder))
-    indexes = [read_index(file, n) for n, file in files.items() if rank in (None, n)]
-    return Store(folder, list(runs), indexes)
-
-
-def open_store(
-    path: "str | os.PathLike[str]", *, rank: int | None = None, run: int | None = None
-) -> Store:
-    """Opens the newest run of a capture, or the given one; all ranks, or the given one."""
-    store = load_store(os.fspath(path), rank, run)
-    for problem in store.problems:
-        warnings.warn(f"the capture is incomplete: {problem}", IncompleteCaptureWarning, 2)
-    return store

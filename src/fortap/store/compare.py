@@ -104,6 +104,11 @@ def _chunks(records: tuple[Record, Record] | None) -> Iterator[tuple[memoryview,
     return zip(*(record.chunks() for record in records), strict=True) if records else iter(())
 
 
+def _are_alike(*records: Record) -> bool:
+    """Whether their checksums can be compared."""
+    return all(record.crc is not None for record in records)
+
+
 def compare(
     pair: tuple[Record, Record],
     limit: Tolerance,
@@ -114,7 +119,7 @@ def compare(
     """An element is unset if it is as it was on entry, or all `fill` bytes in the second record."""
     result, start = Comparison(), 0
     same_order = pair[0].file.byte_order == pair[1].file.byte_order
-    if on_entry and same_order and pair[0].crc == pair[1].crc:
+    if on_entry and same_order and pair[0].crc == pair[1].crc and _are_alike(*pair, *on_entry):
         result.changed = pair[0].crc != on_entry[0].crc, pair[1].crc != on_entry[1].crc
         on_entry = None  # almost surely equal, so do not read more
     for chunks, before in itertools.zip_longest(_chunks(pair), _chunks(on_entry)):

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
-from fortap.store.index import Index
+from fortap.store.index import Index, decoded
 from fortap.store.record import Bounds, Record, bounds_of, record_from
 
 NO_STORAGE = ("absent", "unallocated", "unassociated")  # states of the program, not omissions
@@ -26,13 +26,6 @@ class Structure(NamedTuple):
 Found = Record | Structure | str | None  # a str is the reason why there is no data
 
 
-def decoded(escaped: str) -> str:
-    """The runtime writes each byte as the code point of the same number."""
-    if escaped.isascii():
-        return escaped
-    return escaped.encode("latin-1").decode("utf-8", "surrogateescape")
-
-
 def _split(name: str) -> tuple[str, str]:
     step = _STEP.search(name)
     return (name[: step.start()], name[step.start() :]) if step else (name, "")
@@ -52,7 +45,7 @@ class Contents:
             stored = decoded(entry["name"])
             name = self._learn(stored)
             if entry.get("hidden"):
-                if "type" in entry:
+                if "type" in entry and ("in" in entry or not index.is_embedded):
                     self.hidden[name] = record_from(index, name, entry)
                 continue
             self.full_names.append(stored.lstrip(":"))

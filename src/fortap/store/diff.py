@@ -11,6 +11,7 @@ from fortap.errors import FortapError, suggestion
 from fortap.store.capture import Store
 from fortap.store.compare import Tolerance, compare
 from fortap.store.contents import NO_STORAGE, Found, Structure
+from fortap.store.forms import for_serialbox
 from fortap.store.record import Record, spelled
 from fortap.store.savepoint import Savepoint
 
@@ -101,7 +102,7 @@ class Comparer:
         # An element that keeps its entry value may have been set to it again. If an earlier
         # call left it there, that call's savepoint shows any difference, provided we have it.
         self.calls_seen[series := (a.rank, a.name, a.meta.get("jg"))] += 1
-        call = max(int(side.meta.get("call", 0)) for side in (a, b))
+        call = max(n if isinstance(n := side.meta.get("call"), int) else 0 for side in (a, b))
         discount = self.options.ignore_unset or call <= self.calls_seen[series]
         for name in dict.fromkeys([*a.contents.full_names, *b.contents.full_names]):
             x, y = a.contents.find(name), b.contents.find(name)
@@ -132,6 +133,8 @@ class Comparer:
                 self.report.uncompared[name] = first
             return
         self.report.fields += isinstance(x, Record)
+        if isinstance(x, Record) and isinstance(y, Record) and x.file.is_plain != y.file.is_plain:
+            x, y = (side if side.file.is_plain else for_serialbox(side) for side in (x, y))
         is_empty = isinstance(x, Structure) and any(low > high for low, high in x.bounds)
         if x.type_name != y.type_name and not is_empty:
             yield Difference(at, name, "type", f"{x.type_name} against {y.type_name}")

@@ -2,15 +2,18 @@
 
 import json
 import os
-import re
 from dataclasses import dataclass, field
-from typing import Any
+from typing import TYPE_CHECKING, Any, Protocol
 
 from fastcrc import crc32
 
 from fortap.errors import FortapError, Location
 
-FORMAT_VERSION = 2
+if TYPE_CHECKING:
+    from fortap.store.record import Record
+
+FORMAT_VERSION = 3
+SCANS_BEFORE_TABLE = 4  # one look-up needs no table, and many must not take quadratic time
 _SUFFIX = len(" 01234567")
 
 
@@ -19,22 +22,72 @@ class DamagedStoreError(FortapError):
         super().__init__(cause, remedy or "Restore the file, or capture again.", *rest)
 
 
+def decoded(escaped: str) -> str:
+    """In an index, each byte of a string is the code point of the same number."""
+    if escaped.isascii():
+        return escaped
+    return escaped.encode("latin-1").decode("utf-8", "surrogateescape")
+
+
+def encoded(text: str) -> str:
+    return text.encode("utf-8", "surrogateescape").decode("latin-1")
+
+
+def line_of(entry: dict[str, Any]) -> bytes:
+    text = json.dumps(entry, separators=(",", ":")).encode()
+    return b"%s %08x" % (text, crc32.iscsi(text))
+
+
 def _is_intact(line: bytes) -> bool:
     return line[-_SUFFIX:] == b" %08x" % crc32.iscsi(line[:-_SUFFIX])
+
+
+class Container(Protocol):
+    """Serialbox's or NetCDF's files, which hold the data that an index says is `in` them."""
+
+    def stored(self, index: "Index", slot: int, name: str) -> "Record": ...
 
 
 @dataclass(eq=False)
 class Index:
     path: str
     rank: int
-    byte_order: str = "little"
+    header: dict[str, Any] = field(default_factory=dict)
     lines: list[bytes] = field(default_factory=list)  # one for each intact savepoint
     routines: list[bytes] = field(default_factory=list)  # what a replay needs to know of each
-    additions: dict[int, list[bytes]] = field(default_factory=dict)  # to the start of each pair
+    infos: list[bytes] = field(default_factory=list)  # metadata of the whole, and of fields
     problems: list[str] = field(default_factory=list)
+    container: Container | None = None
+    is_embedded: bool = False  # in a NetCDF file, with no data file beside it
 
     def __post_init__(self) -> None:
         self.data_path = os.path.abspath(self.path.removesuffix(".index") + ".data")
+        self._more: list[bytes] = []
+        self._more_by_pair: dict[bytes, list[bytes]] = {}
+        self._scans = 0
+
+    @property
+    def byte_order(self) -> str:
+        return str(self.header.get("byte_order", "little"))
+
+    @property
+    def is_plain(self) -> bool:
+        """Its fields are as Serialbox has them: with no scalars, strings or wide logicals."""
+        return bool(self.header.get("plain"))
+
+    @property
+    def prefix(self) -> str:
+        return decoded(self.header.get("prefix", ""))
+
+    def additions(self, pair: int) -> list[bytes]:
+        """The lines that add fields to the first savepoint of a pair."""
+        start = b'{"more":%d,' % pair
+        self._scans += 1
+        if self._scans <= SCANS_BEFORE_TABLE:
+            return [line for line in self._more if line.startswith(start)]
+        for line in self._more if not self._more_by_pair else ():
+            self._more_by_pair.setdefault(line[: line.find(b",") + 1], []).append(line)
+        return self._more_by_pair.get(start, [])
 
     def parse(self, line: bytes) -> dict[str, Any]:
         try:
@@ -47,20 +100,22 @@ class Index:
 
     def take(self, lines: list[bytes]) -> None:
         self.lines = [line for line in lines if line[2:3] == b"s"]
-        for line in [line for line in lines if line[2:3] != b"s"]:
-            if more := re.match(rb'\{"more":(\d{1,18}),', line):
-                self.additions.setdefault(int(more[1]), []).append(line)
-            elif line.startswith(b'{"routine":'):
-                self.routines.append(line)
+        if others := [line for line in lines if line[2:3] != b"s"]:
+            self._more = [line for line in others if line[2:3] == b"m"]
+            others = [line for line in others if line[2:3] != b"m"]
+            self.routines = [line for line in others if line.startswith(b'{"routine":')]
+            self.infos = [line for line in others if line.startswith(b'{"info":')]
 
     def malformed(self) -> DamagedStoreError:
         return DamagedStoreError("an entry does not follow the format", "", Location(self.path))
 
 
 def read_index(path: str, rank: int) -> Index:
-    index = Index(path, rank)
     with open(path, "rb") as file:
-        content = file.read()
+        return filled(Index(path, rank), file.read())
+
+
+def filled(index: Index, content: bytes) -> Index:
     *lines, unfinished = content.split(b"\n")
     if not lines:
         index.problems.append("the index was cut off before its first line")
@@ -74,7 +129,9 @@ def read_index(path: str, rank: int) -> Index:
             index.take(lines[1:])
             index.problems = _problems_at_end(index, end)
             return index
-    intact = [line for line in lines[1:] if _is_intact(line) and line[2:3] in (b"s", b"m", b"r")]
+    intact = [
+        line for line in lines[1:] if _is_intact(line) and line[2:3] in (b"s", b"m", b"r", b"i")
+    ]
     index.take(intact)
     if len(intact) < len(lines) - 1:
         first = next(n for n, line in enumerate(lines[1:], 2) if intact[n - 2 : n - 1] != [line])
@@ -101,9 +158,17 @@ def _read_header(index: Index, line: bytes) -> None:
             "Upgrade fortap.",
             where,
         )
+    if index.is_embedded and type(header.get("rank")) is int:
+        index.rank = header["rank"]
     if header.get("byte_order") not in ("little", "big") or header.get("rank") != index.rank:
         raise DamagedStoreError("the index's first line does not fit the file's name", "", where)
-    index.byte_order = header["byte_order"]
+    if not isinstance(prefix := header.get("prefix", ""), str) or not is_file_name(f"{prefix}_"):
+        raise DamagedStoreError("the prefix in the index cannot be part of a file name", "", where)
+    index.header = header
+
+
+def is_file_name(text: str) -> bool:
+    return "/" not in text and "\0" not in text
 
 
 def _problems_at_end(index: Index, end: dict[str, Any]) -> list[str]:
@@ -111,6 +176,6 @@ def _problems_at_end(index: Index, end: dict[str, Any]) -> list[str]:
     size = os.path.getsize(index.data_path) if os.path.exists(index.data_path) else 0
     if not isinstance(end.get("data_size"), int):
         raise index.malformed()
-    if size < end["data_size"]:
+    if size < end["data_size"] and not index.is_embedded:
         problems.append(f"the data file has {size:,} of its {end['data_size']:,} bytes")
     return problems

@@ -4,13 +4,13 @@ import math
 import mmap
 import os
 import weakref
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from fastcrc import crc32
 
 from fortap.errors import Location
-from fortap.store.index import DamagedStoreError, Index
+from fortap.store.index import DamagedStoreError, Index, decoded
 
 _SIZES = {
     "integer": (1, 2, 4, 8, 16),
@@ -48,7 +48,14 @@ class Record(NamedTuple):
     shape: tuple[int, ...]
     lower: tuple[int, ...]
     offset: int
-    crc: int
+    crc: int | None  # Serialbox's archives have none that is quick to check
+    elsewhere: str = ""  # the file that holds it, if not the index's own data file
+    # For data that is not as it is in that file: gives all of its bytes, in pieces of any size.
+    pieces: Callable[[], Iterator[memoryview]] | None = None
+
+    @property
+    def path(self) -> str:
+        return self.elsewhere or self.file.data_path
 
     @property
     def nbytes(self) -> int:
@@ -79,10 +86,8 @@ class Record(NamedTuple):
         return tuple(index)
 
     def check_present(self) -> None:
-        path = self.file.data_path
-        if self.nbytes and (
-            not os.path.exists(path) or os.path.getsize(path) < self.offset + self.nbytes
-        ):
+        path, end = self.path, self.offset + self.nbytes
+        if self.nbytes and (not os.path.isfile(path) or os.path.getsize(path) < end):
             raise self._damaged("the file is cut off or missing")
 
     def chunks(self) -> Iterator[memoryview]:
@@ -93,22 +98,34 @@ class Record(NamedTuple):
         total, crc = self.nbytes, 0
         if not total:
             return
-        self.check_present()
         step = max(_CHUNK // self.size, 1) * self.size
-        reused = memoryview(bytearray(min(step, total)))
-        with open(self.file.data_path, "rb", buffering=0) as file:
-            for start in range(0, total, step):
-                chunk = self._fill(file.fileno(), reused[: total - start], start)
-                crc = crc32.iscsi(chunk, crc)
-                yield chunk
+        for chunk in (
+            _even(self.pieces(), min(step, total)) if self.pieces else self._from_file(step)
+        ):
+            crc = crc if self.crc is None else crc32.iscsi(chunk, crc)
+            yield chunk
         self._check_crc(crc)
+
+    def _from_file(self, step: int) -> Iterator[memoryview]:
+        self.check_present()
+        reused = memoryview(bytearray(min(step, self.nbytes)))
+        with open(self.path, "rb", buffering=0) as file:
+            for start in range(0, self.nbytes, step):
+                yield self._fill(file.fileno(), reused[: self.nbytes - start], start)
 
     def read(self) -> memoryview:
         """All bytes, in memory that the caller may change."""
         if not self.nbytes:
             return memoryview(bytearray())
+        # To the end, where the pieces check what they were made from.
+        (memory,) = _even(self.pieces(), self.nbytes) if self.pieces else [self._whole()]
+        if self.crc is not None:
+            self._check_crc(crc32.iscsi(memory))
+        return memory
+
+    def _whole(self) -> memoryview:
         self.check_present()
-        with open(self.file.data_path, "rb", buffering=0) as file:
+        with open(self.path, "rb", buffering=0) as file:
             if self.nbytes >= _MAP_FROM and len(_maps) < _MOST_MAPS:
                 skip = self.offset % mmap.ALLOCATIONGRANULARITY
                 mapped = mmap.mmap(
@@ -118,11 +135,8 @@ class Record(NamedTuple):
                     offset=self.offset - skip,
                 )
                 _maps.add(mapped)
-                memory = memoryview(mapped)[skip:]
-            else:
-                memory = self._fill(file.fileno(), memoryview(bytearray(self.nbytes)), 0)
-        self._check_crc(crc32.iscsi(memory))
-        return memory
+                return memoryview(mapped)[skip:]
+            return self._fill(file.fileno(), memoryview(bytearray(self.nbytes)), 0)
 
     def _fill(self, descriptor: int, chunk: memoryview, start: int) -> memoryview:
         done = 0
@@ -133,12 +147,54 @@ class Record(NamedTuple):
         return chunk
 
     def _check_crc(self, crc: int) -> None:
-        if crc != self.crc:
+        if self.crc not in (crc, None):
             raise self._damaged("its checksum does not match")
 
     def _damaged(self, cause: str) -> DamagedStoreError:
-        where = Location(self.file.data_path)
+        where = Location(self.path)
         return DamagedStoreError(f"the data of {self.name} is damaged: {cause}", "", where)
+
+
+def _even(pieces: Iterator[memoryview], step: int) -> Iterator[memoryview]:
+    """The same bytes in steps of one size, so that two records can be read side by side."""
+    reused, done = None, 0
+    for piece in pieces:
+        while len(piece):
+            reused = reused or memoryview(bytearray(step))
+            count = min(step - done, len(piece))
+            reused[done : done + count] = piece[:count]
+            piece, done = piece[count:], (done + count) % step
+            if not done:
+                yield reused
+    if reused and done:
+        yield reused[:done]
+
+
+def resized(record: Record, like: Record) -> Record:
+    """The same numbers, in the number of bytes that `like` has for each."""
+    like = like._replace(offset=record.offset, elsewhere=record.path)
+    if like.nbytes == record.nbytes:
+        return like._replace(crc=record.crc, pieces=record.pieces)
+
+    def pieces() -> Iterator[memoryview]:
+        from fortap.store.values import with_width  # listing a store needs no NumPy
+
+        width = record.size * like.nbytes // record.nbytes
+        return (with_width(record, chunk, width) for chunk in record.chunks())
+
+    return like._replace(crc=None, pieces=pieces)
+
+
+def _restored(index: Index, wanted: Record, entry: dict[str, Any]) -> Record:
+    if not index.container or type(entry["slot"]) is not int:
+        raise index.malformed()
+    stored = index.container.stored(index, entry["slot"], decoded(entry["in"]))
+    width, rest = divmod(stored.size * wanted.nbytes, stored.nbytes or 1)
+    if rest or width not in (1, 2, 4, 8, 16):
+        cause = f"the size of {wanted.name} is not what {index.path} says"
+        raise DamagedStoreError(cause, "", Location(stored.path))
+    kind = "logical" if wanted.type == "logical" else stored.type  # NetCDF has none
+    return resized(stored._replace(type=kind, crc=entry.get("crc")), wanted)
 
 
 def record_from(index: Index, name: str, entry: dict[str, Any]) -> Record:
@@ -149,8 +205,8 @@ def record_from(index: Index, name: str, entry: dict[str, Any]) -> Record:
         entry["size"],
         tuple(entry["shape"]),
         tuple(entry["lower"]),
-        entry["at"],
-        entry["crc"],
+        0 if "in" in entry else entry["at"],
+        0 if "in" in entry else int(entry["crc"]),
     )
     counts = (record.size, record.offset, *record.shape)
     width = CHARACTER_WIDTHS.get(record.type)
@@ -161,4 +217,4 @@ def record_from(index: Index, name: str, entry: dict[str, Any]) -> Record:
         or (record.size % width if width else record.size not in _SIZES[record.type])
     ):
         raise index.malformed()
-    return record
+    return _restored(index, record, entry) if "in" in entry else record

@@ -1,31 +1,18 @@
 """A savepoint: a name, metadata and fields."""
 
-import struct
 from collections.abc import Iterator, Mapping
 from functools import cached_property
 from typing import Any
 
 from fortap.errors import FortapError, suggestion
-from fortap.store.contents import Contents, Structure, decoded
-from fortap.store.index import Index
+from fortap.store.contents import Contents, Structure
+from fortap.store.index import Index, decoded
+from fortap.store.meta import MALFORMED, meta_values
 from fortap.store.record import Bounds, Record
-
-MetaValue = int | float | bool | str
 
 
 class NoDataError(FortapError, KeyError):
     """The savepoint has no such field, or the field had no data."""
-
-
-def _meta_value(value: Any, byte_order: str) -> MetaValue:
-    if isinstance(value, dict):
-        raw = bytes.fromhex(value["real"])
-        code = ("<" if byte_order == "little" else ">") + ("f" if len(raw) == 4 else "d")
-        return float(struct.unpack(code, raw)[0])
-    return value if isinstance(value, int) else decoded(value)
-
-
-_MALFORMED = (KeyError, TypeError, ValueError, AttributeError, struct.error)
 
 
 class Savepoint(Mapping[str, Any]):
@@ -38,11 +25,12 @@ class Savepoint(Mapping[str, Any]):
         head = index.parse(line[: line.find(b',"fields":[')] + b"} 01234567")
         try:
             self.name = decoded(head["savepoint"])
-            self.meta = {k: _meta_value(v, index.byte_order) for k, v in head["meta"].items()}
+            self.stored_meta: dict[str, Any] = head["meta"]
+            self.meta = meta_values(self.stored_meta, index.byte_order)
             #: The savepoints at the two ends of one call share it.
             self.pair = int(head["pair"])
             self.routine = decoded(head.get("of", ""))  # its full name, at the start of a call
-        except _MALFORMED:
+        except MALFORMED:
             raise index.malformed() from None
 
     @property
@@ -51,15 +39,15 @@ class Savepoint(Mapping[str, Any]):
 
     @cached_property
     def entries(self) -> list[list[dict[str, Any]]]:
-        """The fields as stored: its own, then the saved locals of each routine that it called."""
-        more = self.index.additions.get(self.pair, []) if self.is_start else []
+        """The fields as stored: those of its own line, then those that were added later."""
+        more = self.index.additions(self.pair) if self.is_start or not self.index.routines else []
         return [self.index.parse(line).get("fields", []) for line in (self._line, *more)]
 
     @cached_property
     def contents(self) -> Contents:
         try:
             return Contents(self.index, (entry for line in self.entries for entry in line))
-        except _MALFORMED:
+        except MALFORMED:
             raise self.index.malformed() from None
 
     @property

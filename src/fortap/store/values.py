@@ -30,6 +30,18 @@ def words(record: Record, data: Array, width: int, code: str = "u") -> Array:
     return view if record.file.byte_order == sys.byteorder else view.byteswap()
 
 
+def with_width(record: Record, chunk: memoryview, width: int) -> memoryview:
+    """Logicals, integers or the codes of characters, each in `width` bytes."""
+    data = np.frombuffer(chunk, np.uint8)
+    if record.type == "logical":
+        result = np.zeros((len(data) // record.size, width), np.uint8)
+        result[:, 0 if sys.byteorder == "little" else -1] = decode(record, data)
+    else:
+        code = "u" if record.type == "character" else "i"
+        result = data.view(f"{code}{record.size}").astype(f"{code}{width}")
+    return result.data.cast("B")
+
+
 def part_size(record: Record) -> int:
     """Of a real number, or of each half of a complex one."""
     return record.size // (2 if record.type.startswith("complex") else 1)

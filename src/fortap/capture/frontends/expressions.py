@@ -4,11 +4,12 @@ import re
 
 from fortap.capture.plan import Expression, Test
 from fortap.errors import FortapError, suggestion
-from fortap.model.expressions import INTRINSIC_FUNCTIONS, names_in
+from fortap.model.expressions import names_in
 from fortap.model.routine import Routine
 from fortap.model.scope import Meaning
 from fortap.model.symbols import INTRINSIC_TYPES, Symbol
 from fortap.model.usage import is_saved
+from fortap.source.intrinsics import INTRINSIC_FUNCTIONS
 from fortap.source.text import as_source
 
 _TYPES = {"when": ("logical",), "extent": ("integer",), "rank-from": ("integer",)}

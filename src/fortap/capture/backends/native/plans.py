@@ -60,8 +60,13 @@ def links(writer: Writer, symbols: list[str]) -> tuple[list[str], list[str]]:
     return declarations, [writer.call("link", literal(s), alias) for s, alias in aliases.items()]
 
 
-def plan_procedure(writer: Writer, region: Region, text: str, linked: list[str]) -> list[str]:
-    declarations, body = links(writer, linked)
+def plan_procedure(
+    writer: Writer, region: Region, text: str, linked: list[str], more: tuple[list[str], list[str]]
+) -> list[str]:
+    """`more` is a backend's declarations and statements."""
+    declarations, body = (
+        added + own for added, own in zip(more, links(writer, linked), strict=True)
+    )
     pieces = [f"site {text[at : at + _PIECE]}" for at in range(0, len(text), _PIECE)]
     body += [writer.call("plan", literal(command)) for command in [*pieces, *_commands(region)]]
     return writer.procedure(plan_symbol(region.name), declarations, body, external=True)

@@ -1,0 +1,150 @@
+/* The netcdf backend: one file, with a variable for each field and a record for each savepoint.
+   A record that a field lacks takes no space. */
+#include "../export.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+int fortap_nc_create(const char *path, int *file, int *group);
+int fortap_nc_dimension(int file, const char *name, int length, int *id);
+int fortap_nc_define(int file, const char *name, int type, int rank, const int *dimensions, const int *chunk, int *id);
+int fortap_nc_lower_bounds(int file, int id, int rank, const int64_t *lower);
+int fortap_nc_put(int file, int id, const int *start, const int *count, const void *bytes);
+int fortap_nc_flush(int file, bool closing);
+void fortap_nc_explain(int status, char *text);
+
+enum { SLAB = 1 << 20, PIECE = 32 << 10, MOST_DIMENSIONS = FORTAP_MAX_RANK + 2, NO_MEMORY = -61 };
+
+static int file, group, records, names, index_variable, index_size;
+static char *slab;
+
+static const char *explained(int status) {
+  static char text[128] = "NetCDF says: ";
+  if (status) fortap_nc_explain(status, text + strlen("NetCDF says: "));
+  return status ? text : NULL;
+}
+
+static const char *open_file(const char *run, const char *prefix) {
+  char path[8192];
+  int bytes, status = (slab = malloc(SLAB)) && fortap_export_name(fortap_string_of("savepoint")) ? 0 : NO_MEMORY;
+  snprintf(path, sizeof path, "%s/%s.nc", run, prefix);
+  if (!status) status = fortap_nc_create(path, &file, &group);
+  if (!status) status = fortap_nc_dimension(file, "savepoint", 0, &records);
+  if (!status) status = fortap_nc_define(file, "savepoint", FORTAP_STRING, 1, &records, (int[]){64}, &names);
+  if (!status) status = fortap_nc_dimension(group, "byte", 0, &bytes);
+  if (!status) status = fortap_nc_define(group, "index", FORTAP_CHAR, 1, &bytes, (int[]){1 << 14}, &index_variable);
+  if (!status) fortap_export_link("", ".nc", false);
+  return explained(status);
+}
+
+static int put_one(int variable, const fortap_exported *savepoint, const void *value) {
+  return fortap_nc_put(file, variable, (int[]){(int)savepoint->slot + 1}, (int[]){1}, value);
+}
+
+static int put_meta(const fortap_exported *savepoint, fortap_string key, fortap_value value) {
+  static fortap_table variables;
+  char name[128];
+  fortap_slot *slot = fortap_table_insert(&variables, fortap_key(fortap_string_key(key), value.type));
+  int status = slot ? 0 : NO_MEMORY, variable = slot ? (int)slot->number : 0;
+  if (!status && !variable) {
+    snprintf(name, sizeof name, "meta.%s", key.bytes);
+    const char *stored = fortap_export_name(fortap_string_of(name));
+    status = stored ? fortap_nc_define(file, stored, value.type, 1, &records, (int[]){64}, &variable) : NO_MEMORY;
+    slot->number = (uint64_t)variable;
+  }
+  fortap_make_utf8((char *)value.text.bytes, value.text.length);
+  const void *as[] = {[FORTAP_BOOL] = &(int8_t){(int8_t)value.integer}, &(int32_t){(int32_t)value.integer},
+                      &value.integer, &(float){(float)value.real}, &value.real, &value.text.bytes};
+  return status ? status : put_one(variable, savepoint, as[value.type]);
+}
+
+static const char *begin(fortap_exported *savepoint, fortap_string name, const char *meta) {
+  static fortap_text key;
+  fortap_value value;
+  int status = put_one(names, savepoint, &name.bytes);
+  for (fortap_json items = {.at = meta}; !status && fortap_json_next(&items) && fortap_json_value(items.value, &value);)
+    status = put_meta(savepoint, fortap_json_string(items.key, &key), value);
+  return explained(status);
+}
+
+static bool holds(const fortap_form *form) {
+  for (int d = 0; d < form->rank; d++)
+    if (form->shape[d] > INT32_MAX) return false;
+  return form->rank < FORTAP_MAX_RANK;
+}
+
+/* Named for its position and bounds, so that arrays on the same grid share it. */
+static int dimension_of(const fortap_form *form, int d, int *id) {
+  static fortap_table dimensions;
+  char name[96];
+  long long low = form->lower[d], high = low + form->shape[d] - 1;
+  if (d < form->has_parts) snprintf(name, sizeof name, "part.%lld", high);
+  else snprintf(name, sizeof name, "dim%d.%lld..%lld", d + !form->has_parts, low, high);
+  fortap_slot *slot = fortap_table_insert(&dimensions, fortap_string_key(fortap_string_of(name)));
+  if (!slot) return NO_MEMORY;
+  *id = (int)slot->number;
+  int status = *id ? 0 : fortap_nc_dimension(file, name, (int)form->shape[d], id);
+  slot->number = (uint64_t)*id;
+  return status;
+}
+
+/* The shape of a slab: whole leading dimensions and an even share of the next, whose number it gives. */
+static int slab_shape(const fortap_form *form, int *chunk) {
+  int64_t room = SLAB / (int64_t)form->width;
+  int split = form->rank;
+  for (int d = 0; d <= form->rank; d++) {
+    int64_t extent = d < form->rank ? form->shape[d] : 1, slabs = (extent + room - 1) / room;
+    chunk[d] = (int)((extent + slabs - 1) / slabs);
+    if (slabs > 1 && split == form->rank) split = d;
+    room = slabs > 1 ? 1 : room / extent;
+  }
+  return split;
+}
+
+static int define(fortap_form *form, const int *chunk) {
+  int dimensions[MOST_DIMENSIONS], status = 0, rank = form->rank - form->has_parts;
+  for (int d = 0; d < form->rank && !status; d++) status = dimension_of(form, d, &dimensions[d]);
+  dimensions[form->rank] = records;
+  if (!status) status = fortap_nc_define(file, form->name, form->type, form->rank + 1, dimensions, chunk, &form->variable);
+  return status || !rank ? status : fortap_nc_lower_bounds(file, form->variable, rank, form->lower + form->has_parts);
+}
+
+static const char *write_field(const fortap_exported *savepoint, fortap_form *form, const fortap_stream *stream, uint32_t *crc) {
+  int chunk[MOST_DIMENSIONS], start[MOST_DIMENSIONS], count[MOST_DIMENSIONS];
+  int split = slab_shape(form, chunk), status = form->variable < 0 ? define(form, chunk) : 0;
+  for (size_t done = 0, length; !status && done < stream->size / form->unit; done += length) {
+    size_t rest = done;
+    length = 1;
+    for (int d = 0; d < form->rank; rest /= (size_t)form->shape[d++]) {
+      int64_t at = (int64_t)(rest % (size_t)form->shape[d]);
+      start[d] = (int)at + 1;
+      count[d] = d == split && form->shape[d] - at < chunk[d] ? (int)(form->shape[d] - at) : chunk[d];
+      length *= (size_t)count[d];
+    }
+    start[form->rank] = (int)savepoint->slot + 1;
+    count[form->rank] = 1;
+    for (size_t at = 0, part; at < length; at += part) { /* checksummed while it is in the cache */
+      part = length - at < PIECE / form->width ? length - at : PIECE / form->width;
+      fortap_export_pack(form, stream, done + at, part, slab + at * form->width);
+      *crc = fortap_crc32c(*crc, slab + at * form->width, part * form->width);
+    }
+    status = fortap_nc_put(file, form->variable, start, count, slab);
+  }
+  return explained(status);
+}
+
+/* The file holds a copy of the index, and so needs no other. */
+static const char *add_line(fortap_string line) {
+  if (line.length > (size_t)(INT32_MAX - 1 - index_size)) return "the index is too long for NetCDF";
+  int status = fortap_nc_put(group, index_variable, (int[]){index_size + 1}, (int[]){(int)line.length}, line.bytes);
+  index_size += (int)line.length;
+  return explained(status ? status : fortap_nc_flush(file, false));
+}
+
+static void close_file(void) { fortap_nc_flush(file, true); }
+
+void fortap_use_netcdf(void) {
+  static const fortap_sink sink = {"NetCDF", true, open_file, begin, holds, write_field, add_line, NULL, close_file};
+  fortap_plan_backend((fortap_backend){&sink, NULL});
+}

@@ -1,0 +1,69 @@
+/* What stands behind fortap's m_serialize. Each entry point holds fortap_lock. */
+#ifndef FORTAP_SER_H
+#define FORTAP_SER_H
+
+#include "../fortap.h"
+
+typedef struct {
+  fortap_text name, meta; /* JSON, less its braces */
+  uint64_t identity;
+} ser_savepoint;
+
+/* catalog.c: what a capture or an archive holds. It points into the text of their files. */
+typedef struct ser_entry {
+  struct ser_entry *next;
+  const char *json; /* describes the field */
+  int64_t offset;   /* in an archive */
+} ser_entry;
+
+typedef struct {
+  bool is_archive;
+  fortap_text stem;    /* of the index; or for an archive, the start of each data file's path */
+  fortap_table fields; /* name -> the latest JSON that describes it */
+  fortap_table infos;  /* field's name and key -> value */
+  fortap_table lists;  /* savepoint and field -> its entries, in the order written */
+  fortap_table pairs;  /* of an index -> the savepoint's identity */
+  size_t whole_size;   /* of the index, as far as it was read */
+  fortap_string last_read;
+  int64_t last_pair;
+  struct ser_block *blocks;
+} ser_catalog;
+
+typedef struct { /* where the bytes of one field are */
+  char type[16];
+  fortap_array array;
+  int64_t offset, crc; /* -1: none */
+} ser_record;
+
+bool ser_catalog_find(ser_catalog *catalog, const char *directory, const char *prefix, int64_t rank, bool named_rank);
+void ser_catalog_update(ser_catalog *catalog);
+void ser_catalog_free(ser_catalog *catalog);
+const ser_entry *ser_catalog_next(ser_catalog *catalog, const ser_savepoint *savepoint, fortap_string name);
+void ser_describe(const ser_catalog *catalog, const ser_entry *entry, fortap_string name, ser_record *record);
+uint64_t ser_meta_key(fortap_string key, const char *json);
+static inline uint64_t ser_key(uint64_t key, fortap_string name) { return fortap_key(key, fortap_string_key(name)); }
+
+/* serializer.c */
+typedef struct ser_serializer {
+  struct ser_serializer *next;
+  char mode;
+  fortap_job job;
+  fortap_text store, header, failure; /* `store` as the user would spell it */
+  ser_catalog catalog;
+  fortap_files files;
+  fortap_table savepoints, written; /* identity -> pair; pair and field, or a key and its value */
+  int64_t pairs, new_pairs;
+} ser_serializer;
+
+_Noreturn __attribute__((format(printf, 1, 2))) void ser_fatal(const char *format, ...);
+void *ser_must(void *memory);
+fortap_string ser_name_in(const void *descriptor);
+bool ser_is_active(const ser_serializer *serializer, const ser_savepoint *savepoint);
+ser_catalog *ser_catalog_of(ser_serializer *serializer);
+void ser_write(ser_serializer *serializer, const ser_savepoint *savepoint, const fortap_member *field);
+void ser_describe_field(fortap_member *field, const void *name, const void *type, const void *data);
+
+/* levels.c */
+void fortap_ser_drop_levels(ser_serializer *serializer); /* NULL: of all */
+
+#endif

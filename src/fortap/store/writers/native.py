@@ -1,0 +1,54 @@
+"""Writes an index and a data file."""
+
+import os
+from typing import Any, Protocol
+
+from fastcrc import crc32
+
+from fortap.store.record import Record
+from fortap.store.savepoint import Savepoint
+
+Place = dict[str, Any]  # the keys of a field's entry that say where its data is
+_ALIGNMENT = 16
+
+
+class Writer(Protocol):
+    @property
+    def data_size(self) -> int: ...
+    def begin(self, savepoint: Savepoint) -> None: ...
+    def put(self, record: Record, hidden: bool) -> Place: ...
+    def finish(self, index: bytes) -> None: ...
+    def close(self) -> None: ...
+
+
+def origin(record: Record) -> tuple[object, ...]:
+    """The same for records that the source's file holds once, unless they come in pieces."""
+    return record.path, record.offset, record.nbytes
+
+
+class NativeWriter:
+    def __init__(self, stem: str) -> None:
+        os.makedirs(os.path.dirname(stem), exist_ok=True)
+        self._stem, self.data_size = stem, 0
+        self._data = open(f"{stem}.data", "xb")  # noqa: SIM115 (see `close`)
+        self._places: dict[tuple[object, ...], Place] = {}
+
+    def begin(self, savepoint: Savepoint) -> None:
+        pass
+
+    def put(self, record: Record, hidden: bool) -> Place:
+        if record.pieces or origin(record) not in self._places:
+            self.data_size += self._data.write(bytes(-self.data_size % _ALIGNMENT))
+            at, crc = self.data_size, 0
+            for chunk in record.chunks():
+                crc = crc32.iscsi(chunk, crc)
+                self.data_size += self._data.write(chunk)
+            self._places[origin(record)] = {"at": at, "crc": crc}
+        return self._places[origin(record)]
+
+    def finish(self, index: bytes) -> None:
+        with open(f"{self._stem}.index", "xb") as file:
+            file.write(index)
+
+    def close(self) -> None:
+        self._data.close()
