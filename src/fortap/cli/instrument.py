@@ -24,5 +24,7 @@ def command(output: str, **options: Any) -> None:
     config = "fortap config" + " --backend netcdf" * (backend == "netcdf")
     if backend == "pp_ser":
         say("run pp_ser.py or `fortap pp-ser` on them, and define SERIALIZE")
+    elif job.program.flags.ser:
+        say("define SERIALIZE, as fortap did")
     more = ", beside Serialbox's own flags" * (backend in ("pp_ser", "serialbox"))
     say(f"compile with $({config} --fflags) and link with $({config} --libs){more}")

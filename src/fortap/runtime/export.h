@@ -1,4 +1,4 @@
-/* What a backend's library is given. "Other formats" in docs/format.md has the rules. */
+/* What a backend's library is given. The rules are in docs/formats.md. */
 #ifndef FORTAP_EXPORT_H
 #define FORTAP_EXPORT_H
 

@@ -1,6 +1,7 @@
 """Any field as an array of the plain numbers that Serialbox and NetCDF hold.
 
-The runtime's export.c follows the same rules, which are under "Other formats" in docs/format.md.
+The runtime's export.c follows the same rules, which are under "What other readers see" in
+docs/formats.md.
 """
 
 import math

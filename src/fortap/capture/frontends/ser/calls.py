@@ -78,7 +78,7 @@ class Calls:
             body = [self._call(_SIMPLE[directive.keyword])]
         elif not words and directive.keyword != "cleanup":
             raise directive.error(
-                0, f"{directive.keyword} needs something after it", "See docs/serialbox.md."
+                0, f"{directive.keyword} needs something after it", "Add it, or remove the line."
             )
         else:
             body = getattr(self, f"_{directive.keyword}")(directive, words)
