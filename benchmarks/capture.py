@@ -25,7 +25,7 @@ def write(program, count, size, stride=1, times=1, repeats=REPEATS):
 
 def build():
     sh(FC, "-O2", "-DPLAIN", HERE / "write.F90", "-o", "plain")
-    sh(FC, "-O2", "-DSERIALBOX", HERE / "write.F90", *peer.fortran_flags(), "-o", "peer")
+    sh(FC, "-O2", "-DSERIALBOX", HERE / "write.F90", *peer.FLAGS, "-o", "peer")
     build_captured("write.F90", "--routine offer --calls all --store out", "tapped")
 
 

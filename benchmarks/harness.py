@@ -32,10 +32,10 @@ def seconds(work, repeats=REPEATS):
     return min(times)
 
 
-def build_captured(source, options, output, *more):
+def build_captured(source, options, output, *more, backend="native", libraries=()):
     sh(FORTAP, "instrument", HERE / source, *shlex.split(options), "-o", "instrumented")
-    runtime = shlex.split(sh(FORTAP, "config", "--fflags", "--libs"))
-    sh(FC, "-O2", *more, f"instrumented/{source}", *runtime, "-o", output)
+    runtime = shlex.split(sh(FORTAP, "config", "--fflags", "--libs", "--backend", backend))
+    sh(FC, "-O2", *more, f"instrumented/{source}", *runtime, *libraries, "-o", output)
 
 
 def report(name, value, unit="", at_least=None, at_most=None):

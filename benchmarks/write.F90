@@ -1,10 +1,13 @@
 ! write COUNT BYTES STRIDE TIMES: offers COUNT distinct fields, each TIMES times, and prints
 ! the seconds and the extra MiB that took.
-! PLAIN writes a stream file, SERIALBOX calls that library, and
+! PLAIN writes a stream file, SERIALBOX and NETCDF call those libraries, and
 ! otherwise `offer` is left for fortap to capture.
 module fields
 #ifdef SERIALBOX
   use m_serialize
+#endif
+#ifdef NETCDF
+  use netcdf
 #endif
   implicit none
 #ifdef SERIALBOX
@@ -26,7 +29,27 @@ contains
     call fs_write_field(serializer, savepoint, 'b', b)
     call fs_write_field(serializer, savepoint, 'c', c)
     call fs_write_field(serializer, savepoint, 'd', d)
+#elif defined(NETCDF)
+    integer, save :: calls = 0, axes(2), ids(4)
+    integer :: i
+    if (calls == 0) then
+      call check(nf90_def_dim(unit, 'i', size(a), axes(1)))
+      call check(nf90_def_dim(unit, 'call', nf90_unlimited, axes(2)))
+      do i = 1, 4
+        call check(nf90_def_var(unit, achar(96 + i), nf90_double, axes, ids(i)))
+      end do
+    end if
+    calls = calls + 1
+    call check(nf90_put_var(unit, ids(1), a, [1, calls]))
+    call check(nf90_put_var(unit, ids(2), b, [1, calls]))
+    call check(nf90_put_var(unit, ids(3), c, [1, calls]))
+    call check(nf90_put_var(unit, ids(4), d, [1, calls]))
 #endif
+  end subroutine
+
+  subroutine check(status)
+    integer, intent(in) :: status
+    if (status /= 0) error stop
   end subroutine
 end module
 
@@ -60,6 +83,8 @@ program write_fields
     open (newunit=unit, file='out/plain', access='stream')
 #elif defined(SERIALBOX)
     call fs_create_serializer('out', 'field', 'w', serializer)
+#elif defined(NETCDF)
+    call check(nf90_create('out/plain.nc', nf90_netcdf4, unit))
 #endif
     do i = 0, count - 1, 4
       k = mod(i, size(x, 2))
@@ -73,6 +98,8 @@ program write_fields
   close (unit)
 #elif defined(SERIALBOX)
   call fs_destroy_serializer(serializer)
+#elif defined(NETCDF)
+  call check(nf90_close(unit))
 #endif
   call system_clock(finish)
   print *, real(finish - start, 8)/rate, (peak_memory() - before)/1024.

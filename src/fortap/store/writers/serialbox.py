@@ -102,8 +102,8 @@ class SerialboxWriter:
             if number < len(records):  # Serialbox too stores equal data once
                 file.truncate(len(records) * form.nbytes)
             else:
-                checksum = "".join(f"{byte:X}" for byte in key[1])  # as Serialbox spells it
-                records.append((number * form.nbytes, checksum))
+                # Serialbox uses its sums only to spot equal data when it appends.
+                records.append((number * form.nbytes, digest.hexdigest()))
         return number, crc
 
     def finish(self, index: bytes) -> None:
