@@ -199,6 +199,8 @@ def test_netcdf_holds_the_same_as_a_native_capture(project):
         assert data["u"][0].T.values.tolist() == project.open().savepoints[0]["u"].tolist()
     shutil.copy(project.path / "other/capture.nc", project.path / "alone.nc")
     assert_equal(project, "capture", "alone.nc")
+    project.fortap("convert alone.nc back --to native")
+    project.fortap("replay back p.f90")
 
 
 def test_netcdf_writes_large_fields_in_slabs_and_survives_a_kill(project):

@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import serialbox
+from conftest import ROOT
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as arrays
@@ -159,3 +160,24 @@ def test_any_series_of_one_field_survives_any_order_of_formats(values, formats):
                     new.bounds("u"),
                     new.type_name("u"),
                 )
+
+
+def test_an_archive_that_another_program_added_to_is_not_read_in_part(project):
+    write_store(project.path / "capture", [("s", {"call": 1}, [field("u", [1.0])])])
+    project.fortap("convert capture b --to serialbox")
+    archive = serialbox.Serializer(
+        serialbox.OpenModeKind.Append, str(project.path / "b"), "capture"
+    )
+    archive.write("u", serialbox.Savepoint("later"), np.array([2.0]))
+    assert "remove this index" in project.error("diff capture b")
+    (project.path / "b/fortap-capture.index").unlink()
+    assert [point["u"][0] for point in project.open("b").savepoints] == [1, 2]
+
+
+def test_format_version_3_stays_readable(project):
+    shutil.copytree(ROOT / "tests/samples/version-3", project.path / "samples")
+    for name in ("ser", "serialbox", "netcdf.nc"):
+        store = project.open(f"samples/{name}")
+        point = store.savepoint("step_in", big=5_000_000_000)
+        assert point["z"].tolist() == [1 + 2j] * 2 and point["label"] == "sea" and point["on"]
+    assert project.open("samples/ser").meta == {"model": "sample"}

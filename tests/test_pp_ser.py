@@ -146,6 +146,8 @@ def test_files_and_directories(project):
         ("!$ser data_kbuff ^k=k a=a", "k and k_size"),
         ("!$ser mode ^read-perturbed", "one mode"),
         ("!$ser register u ^text", "a name and a type"),
+        ("!$ser data a=a^; b=b", "has no ;"),
+        ("!$ser data a=a IF (x) ^THEN", "has no THEN"),
         ("!$ser on ^now", "takes nothing"),
         ("!$ser init^", "needs something"),
     ],

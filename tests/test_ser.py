@@ -1,5 +1,8 @@
 """`!$ser` directives, and fortap's m_serialize behind them."""
 
+import re
+import textwrap
+
 import numpy as np
 import pytest
 from conftest import FC, FORTAP
@@ -199,6 +202,9 @@ def test_an_archive_and_a_capture_serve_as_each_others_reference(project):
     assert project.last.stdout == READ_BACK
     (project.path / "ser/ref_a.dat").write_bytes(bytes(31))
     assert "ref_a.dat: it is cut off" in project.fortap("run p.f90", 1).stderr
+    table = project.path / "ser/ArchiveMetaData-ref.json"
+    table.write_text(re.sub(r'("a": \[\s*\[\s*)0', r"\g<1>8", table.read_text()))
+    assert "inconsistent at a" in project.fortap("run p.f90", 1).stderr
     serialized(project, WRITING.replace("'ser'", "'native'"))
     project.fortap("convert native converted --to serialbox")
     project.write("p.f90", READING.replace("MORE", "directory_ref='converted'"))
@@ -284,7 +290,7 @@ def test_code_that_calls_the_modules_relinks_unchanged(project):
     assert "warning" not in result.stderr
     store = project.open("d", prefix="one")
     listed = [(point.name, *point) for point in store.savepoints]
-    assert listed == [("a", "x", "late"), ("b", "x", "added"), ("a", "late"), ("b", "x")]
+    assert listed == [("a", "x", "late"), ("b", "x"), ("a", "late"), ("b", "added", "x")]
     assert (
         store.savepoints[1]["x"].shape == (2, 3) and store.field_meta("x")["big"] == 5_000_000_000
     )
@@ -385,3 +391,167 @@ def test_an_unchanged_build_serializes_through_the_launcher(project):
         project.sh("./model")
         project.write("fortap.toml", "ser = true\n")
     assert project.open("ser").runs == [1, 2] and len(project.open("ser").savepoints) == 3
+
+
+def written_then_read(project, text, mode="read", status=0):
+    """The program has VALUE in its variables: 5 when it writes, and 1 when it reads."""
+    text = textwrap.dedent(text)
+    init = "!$ser init directory='ser' prefix='p'{}\n!$ser mode {}"
+    serialized(
+        project, text.replace("VALUE", "5").replace("START", init.format("", "write")), "p.F90"
+    )
+    more = " directory_ref='./ser' prefix_ref='p' rprecision=1d0 rperturb=1d-9"
+    for _ in range(2):  # reading leaves the reference in place
+        serialized(
+            project,
+            text.replace("VALUE", "1").replace("START", init.format(more, mode)),
+            "p.F90",
+            status=status,
+        )
+    return project.last.stdout.split()
+
+
+def test_a_name_that_is_a_constant_elsewhere_is_read(project):
+    text = """
+    module grid
+      integer :: levels = VALUE
+    end module
+    module m
+      integer, parameter :: levels = 9
+    contains
+      subroutine s
+        use grid
+    #ifdef NEVER
+        integer, parameter :: dt = 9
+    #else
+        integer :: dt = VALUE
+    #endif
+        integer :: n = VALUE
+        real, allocatable :: nothing(:)
+        block
+          integer, parameter :: n = 9
+        end block
+        !$ser data levels=levels dt=dt n=n nothing=nothing
+        print *, levels, dt, n
+      end subroutine
+    end module
+    program p; use m; implicit none
+    START
+    !$ser savepoint a
+    call s
+    end
+    """
+    assert written_then_read(project, text) == ["5"] * 3
+
+
+INTERFACES = """
+module m
+  type, abstract :: base
+  contains
+    procedure(action), deferred :: act
+  end type
+  type, extends(base) :: child
+  contains
+    procedure :: act
+  end type
+  abstract interface
+    subroutine action(this, x)
+      import
+      class(base), intent(in) :: this
+      real, intent(in) :: x
+    end subroutine
+  end interface
+contains
+  subroutine act(this, x)
+    class(child), intent(in) :: this
+    real, intent(in) :: x
+    !$ser data x=x
+    print *, nint(x)
+  end subroutine
+end module
+program p
+  use m
+  type(child) :: c
+  real :: x = VALUE
+START
+  !$ser savepoint a
+  call c%act(x)
+end program
+"""
+
+
+def test_a_routine_whose_interface_must_match_another_reads_its_input(project):
+    assert written_then_read(project, INTERFACES) == ["5"]
+
+
+@pytest.mark.gfortran
+def test_such_a_routine_compiles_against_serialbox_too(project):
+    project.write(
+        "p.f90",
+        INTERFACES.replace("VALUE", "5").replace("START", "!$ser init directory='ser' prefix='p'"),
+    )
+    project.with_serialbox("p.f90", expander=OURS)
+    assert project.sh("./real").stdout.split() == ["5"]
+
+
+def test_what_cannot_be_read_into_is_named(project):
+    assert written_then_read(
+        project, INTERFACES.replace("act(x)", "act(VALUE.)"), "read-perturb"
+    ) == ["1"]
+    assert "x is a constant" in project.last.stderr
+    text = "real :: v(3) = VALUE\ninteger :: at(2) = [1, 3]\nSTART\n!$ser savepoint a\n!$ser data w=v(at(1)) v=v(at)\nend\n"
+    written_then_read(project, text, status=1)
+    assert "cannot read v: it has a vector subscript" in project.last.stderr
+
+
+def test_savepoints_that_come_again_keep_their_fields_together(project):
+    text = """
+    !$ser init directory='ser' prefix='p'
+    do i = 1, LAST
+      !$ser savepoint same
+      !$ser data b=10*i if i > 1
+      !$ser data a=i
+      !$ser savepoint step n=i if i /= SKIPPED
+      !$ser data a=i if i /= SKIPPED
+      do k = 1, 3
+        !$ser savepoint tile n=i
+        !$ser data_kbuff k=k k_size=3 q=10*i+k if k /= 1 .or. i /= 1
+      end do
+    end do
+    !$ser savepoint step n=1
+    !$ser data text='a &
+    !$ser&b'
+    end
+    """
+    serialized(project, text.replace("LAST", "3").replace("SKIPPED", "0"))
+    store = project.open("ser")
+    assert [dict(point) for point in store.select("same")] == [
+        {"a": 1},
+        {"b": 20, "a": 2},
+        {"b": 30, "a": 3},
+    ]
+    assert dict(store.savepoint("step", n=1)) == {"a": 1, "text": "a b"}
+    assert (
+        store.savepoint("tile", n=2)["q"].tolist() == [21, 22, 23]
+        and store.savepoint("tile", n=1).missing
+    )
+    serialized(project, text.replace("LAST", "3").replace("SKIPPED", "2"))
+    (difference,) = project.json("diff ser/p.fortap/run-1 ser", 1)["differences"]
+    assert difference["savepoint"]["meta"] == {"n": 2}
+
+
+def test_a_rank_never_reads_an_older_run_than_the_others(project):
+    text = "!$ser init directory='ser' prefix='p' mpi_rank=RANK MORE\n!$ser savepoint a\n!$ser data i=i\nend\n"
+    for rank, job in [("1", "first"), ("0", "second")]:
+        serialized(project, text.replace("RANK", rank).replace("MORE", ""), FORTAP_JOB=job)
+    serialized(
+        project, text.replace("RANK", "1").replace("MORE", "prefix_ref='p' mode=1"), status=1
+    )
+    assert "for this rank" in project.last.stderr
+
+
+def test_the_compiler_names_the_directives_line(project):
+    serialized(
+        project, "implicit none\ninteger :: a\n!$ser data a=a b=a c=typo\n\n\n\n\n\nend\n", status=2
+    )
+    assert "p.f90:3:" in project.last.stderr

@@ -46,7 +46,8 @@ def check_inputs(
     units = {unit_of(symbol) for symbol in defined}
     _check_owners(defined, units, program)
     if settings is None:
-        say(f"warning: no {CONFIG_NAME} to check {output} against; name it in FORTAP_CONFIG")
+        if stamps:
+            say(f"warning: no {CONFIG_NAME} to check {output} against; name it in FORTAP_CONFIG")
         return
     held = {name for stamp in stamps for name in (stamp.routine, stamp.short_name)}
     unsure = [r for r in settings.routine if symbols.short_hash(r.lstrip(":")) not in held]

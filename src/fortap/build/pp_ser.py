@@ -100,6 +100,7 @@ def _expanded(path: str, given: optparse.Values) -> bytes:
             fixed,
             132,
             guarded=True,
+            for_serialbox=True,
             acc_prefix="ACC_PREFIX" if given.no_prefix else "!$acc",
             acc_if=given.acc_if,
             modules=tuple(filter(None, given.module.split(","))),

@@ -92,7 +92,8 @@ def instrument(
     prologue = defines_guard(source, file.touched) if build.by_user and file.touched else []
     own = [] if acts or build.by_user else file.directives
     width = source.flags.fixed_width if source.fixed else source.flags.free_width
-    options = Options(source.fixed, width, markers=build.markers)
+    real = any(os.path.isfile(f"{d}/m_serialize.mod") for d in source.flags.include_dirs)
+    options = Options(source.fixed, width, for_serialbox=real, markers=build.markers)
     external = [*file.external, *([] if own else file.directives)]
     text = render(source, file.all_edits(), prologue, external, build.markers)
     if acts:

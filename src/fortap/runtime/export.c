@@ -110,14 +110,21 @@ static void choose_numbers(fortap_form *form, const char *type, size_t size) {
   form->has_parts = is_text || form->unit < size;
 }
 
-static fortap_form *form_of(const char *type, fortap_string name, const fortap_array *array) {
-  uint64_t key = fortap_key(fortap_string_key(name), fortap_string_key(fortap_string_of(type)) + array->element_size);
+static fortap_form *form_of(const fortap_member *member) {
+  static fortap_text name;
+  const fortap_array *array = &member->array;
+  const char *type = member->type;
+  uint64_t key = fortap_key(fortap_string_key(member->name), fortap_string_key(fortap_string_of(type)));
+  key = fortap_key(key, 2 * array->element_size + (member->view == FORTAP_HIDDEN));
   for (int d = 0; d < array->rank; d++)
     key = fortap_key(fortap_key(key, (uint64_t)array->extent[d]), sink->is_netcdf ? (uint64_t)array->lower[d] : 0);
   fortap_slot *slot = fortap_table_insert(&forms, key);
   if (!slot || slot->pointer) return slot ? slot->pointer : NULL;
   fortap_form *form = malloc(sizeof *form);
-  const char *stored = fortap_export_name(shown(name));
+  name.length = 0;
+  fortap_text_bytes(&name, shown(member->name).bytes, shown(member->name).length);
+  fortap_text_add(&name, member->view == FORTAP_HIDDEN ? "@entry" : "");
+  const char *stored = name.failed ? NULL : fortap_export_name((fortap_string){name.bytes, name.length});
   if (!form || !stored) return free(form), NULL;
   choose_numbers(form, type, array->element_size);
   if (!(form->name = strdup(stored))) return free(form), NULL;
@@ -177,12 +184,13 @@ const char *fortap_export_begin(const fortap_backend *backend, fortap_exported *
 }
 
 /* Adds to `place` the keys by which a reader finds it, if the library took it. */
-const char *fortap_export_field(const fortap_backend *backend, fortap_exported *savepoint, const char *type,
-                                fortap_string name, const fortap_array *array, fortap_text *place) {
+const char *fortap_export_field(const fortap_backend *backend, fortap_exported *savepoint,
+                                const fortap_member *member, fortap_text *place) {
   fortap_stream stream;
-  fortap_stream_of(&stream, array);
-  if (!sink || !stream.size) return NULL;
-  fortap_form *form = form_of(type, name, array);
+  fortap_stream_of(&stream, &member->array);
+  /* Hidden bytes would puzzle Serialbox's readers, but a NetCDF file must be whole by itself. */
+  if (!sink || !stream.size || (member->view == FORTAP_HIDDEN && !sink->is_netcdf)) return NULL;
+  fortap_form *form = form_of(member);
   if (!form) return no_memory;
   if (!sink->holds(form)) {
     if (count_use(&taken, fortap_key((uintptr_t)form, 0)) == 1)

@@ -122,6 +122,7 @@ typedef struct {
 void fortap_job_from_environment(fortap_job *job);
 const char *fortap_program_identity(void);
 long long fortap_job_last_run(const char *store);
+bool fortap_job_has_run(const fortap_job *job, const char *store, long long run);
 int fortap_job_claim(const fortap_job *job, const char *store, fortap_text *stem);
 
 /* data.c: the data file. Functions that return int give 0 or an errno value. */
@@ -200,8 +201,9 @@ typedef struct { /* a savepoint, as the library knows it */
 
 /* These give NULL, or what went wrong. */
 const char *fortap_export_begin(const fortap_backend *backend, fortap_exported *savepoint, const char *head);
-const char *fortap_export_field(const fortap_backend *backend, fortap_exported *savepoint, const char *type,
-                                fortap_string name, const fortap_array *array, fortap_text *place);
+struct fortap_member;
+const char *fortap_export_field(const fortap_backend *backend, fortap_exported *savepoint,
+                                const struct fortap_member *member, fortap_text *place);
 const char *fortap_export_line(fortap_string line);
 void fortap_export_configure(const char *run, const char *prefix, int64_t rank);
 void fortap_export_release(const fortap_backend *backend, fortap_exported *savepoint);
@@ -257,7 +259,7 @@ bool fortap_choose(const fortap_selection *selection, fortap_string name, fortap
 typedef enum { FORTAP_SHOWN, FORTAP_HIDDEN, FORTAP_CONSTANT } fortap_view;
 
 /* A variable or component, as generated code describes it. */
-typedef struct {
+typedef struct fortap_member {
   fortap_string name, traits;
   fortap_string reason;      /* why there is no data; then the rest is unset */
   const char *type;          /* of intrinsic data */

@@ -104,6 +104,14 @@ static void job_file(char *name, const char *run, const fortap_job *job) {
   snprintf(name, 2 * NAME, "%s/job-%016llx", run, (unsigned long long)hash);
 }
 
+bool fortap_job_has_run(const fortap_job *job, const char *store, long long number) {
+  char run[NAME], name[2 * NAME], path[PATH + sizeof name];
+  snprintf(run, sizeof run, "run-%lld", number);
+  job_file(name, run, job);
+  snprintf(path, sizeof path, "%.4000s/%s", store, name);
+  return job->rank >= 0 && access(path, F_OK) == 0;
+}
+
 static int create(int store, const char *name) {
   return openat(store, name, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
 }

@@ -231,12 +231,12 @@ static void add_together(const fortap_batch *batch) {
   for (int i = 0; i < batch->count && !stopped; i++) add_entry(&batch->members[i], &extents[i], "");
 }
 
-/* False if the library does not take it. Its readers have no use for hidden bytes. */
+/* False if the library does not take it. */
 static bool export_member(const fortap_member *member) {
   static fortap_text place;
-  if (!backend || member->view == FORTAP_HIDDEN) return false;
+  if (!backend) return false;
   fortap_text_cut(&place, 0);
-  check_export(fortap_export_field(backend, exported, member->type, member->name, &member->array, &place));
+  check_export(fortap_export_field(backend, exported, member, &place));
   if (place.length && !stopped) add_entry(member, NULL, place.bytes);
   return place.length || stopped;
 }

@@ -45,7 +45,7 @@ class Contents:
             stored = decoded(entry["name"])
             name = self._learn(stored)
             if entry.get("hidden"):
-                if "type" in entry and ("in" in entry or not index.is_embedded):
+                if "type" in entry:
                     self.hidden[name] = record_from(index, name, entry)
                 continue
             self.full_names.append(stored.lstrip(":"))

@@ -27,8 +27,6 @@ def _moved(savepoint: Savepoint, entry: dict[str, Any], writer: Writer, advance:
     if "type" not in entry:
         return entry
     index, name = savepoint.index, savepoint.contents.shown(decoded(entry["name"])).lstrip(":")
-    if entry.get("hidden") and name not in savepoint.contents.hidden:
-        return None  # a NetCDF file by itself lacks them
     record = record_from(index, name, entry)
     place = writer.put(record, bool(entry.get("hidden")))
     advance(record.nbytes)
@@ -41,9 +39,7 @@ def _lines(index: Index, writer: Writer, advance: Advance) -> Iterator[bytes]:
         savepoint = Savepoint(index, line)
         writer.begin(savepoint)
         for number, entries in enumerate(savepoint.entries):
-            fields = [
-                new for entry in entries if (new := _moved(savepoint, entry, writer, advance))
-            ]
+            fields = [_moved(savepoint, entry, writer, advance) for entry in entries]
             yield line_of(
                 ({"more": savepoint.pair} if number else index.parse(line)) | {"fields": fields}
             )

@@ -70,13 +70,24 @@ def _pairs(
         meta = (repr(savepoint.meta.get(key)) for key in keys or ("call", "jg"))
         return (savepoint.rank, savepoint.name, *meta)
 
-    waiting: dict[tuple[object, ...], list[int]] = {}
-    for position in reversed(range(len(b.savepoints))):
-        waiting.setdefault(identity(b.savepoints[position]), []).append(position)
-    for savepoint in a.savepoints:
-        partners = waiting.get(identity(savepoint))
-        yield savepoint, b.savepoints[partners.pop()] if partners else None
-    for position in sorted(position for rest in waiting.values() for position in rest):
+    def whole_identity(savepoint: Savepoint) -> tuple[object, ...]:
+        return savepoint.rank, savepoint.name, *sorted(map(repr, savepoint.meta.items()))
+
+    # A program's own savepoints have no call to go by. Those with equal metadata pair first.
+    by_calls = keys or any(index.routines for index in (*a.indexes, *b.indexes))
+    partners: dict[int, int] = {}
+    unpaired = set(range(len(b.savepoints)))
+    for key in [identity] if by_calls else [whole_identity, identity]:
+        waiting: dict[tuple[object, ...], list[int]] = {}
+        for position in sorted(unpaired, reverse=True):
+            waiting.setdefault(key(b.savepoints[position]), []).append(position)
+        for position in range(len(a.savepoints)) if waiting else ():
+            if position not in partners and (found := waiting.get(key(a.savepoints[position]))):
+                partners[position] = found.pop()
+                unpaired.remove(partners[position])
+    for position, savepoint in enumerate(a.savepoints):
+        yield savepoint, b.savepoints[partners[position]] if position in partners else None
+    for position in sorted(unpaired):
         yield None, b.savepoints[position]
 
 

@@ -100,11 +100,41 @@ class Index:
 
     def take(self, lines: list[bytes]) -> None:
         self.lines = [line for line in lines if line[2:3] == b"s"]
-        if others := [line for line in lines if line[2:3] != b"s"]:
-            self._more = [line for line in others if line[2:3] == b"m"]
-            others = [line for line in others if line[2:3] != b"m"]
+        if len(self.lines) < len(lines):
+            self._more = [line for line in lines if line[2:3] == b"m"]
+        if len(self.lines) + len(self._more) < len(lines):
+            others = [line for line in lines if line[2:3] in b"ri"]
             self.routines = [line for line in others if line.startswith(b'{"routine":')]
             self.infos = [line for line in others if line.startswith(b'{"info":')]
+        if self.header.get("joins"):
+            self._join()
+
+    def _join(self) -> None:
+        """A savepoint that is created again goes on, as in Serialbox, unless it repeats a field."""
+        heads = [line[: line.find(b'},"pair":')] for line in self.lines]
+        if len(set(heads)) == len(heads):
+            return
+        self._scans = SCANS_BEFORE_TABLE
+        self.additions(0)
+        last: dict[bytes, tuple[int, set[str]]] = {}
+        lines, self.lines = self.lines, []
+        for head, line in zip(heads, lines, strict=True):
+            try:
+                whole = [line, *self.additions(pair := self.parse(line)["pair"])]
+                names = {entry["name"] for part in whole for entry in self.parse(part)["fields"]}
+            except (KeyError, TypeError):
+                raise self.malformed() from None
+            if head in last and last[head][1].isdisjoint(names):
+                self._more_by_pair.setdefault(b'{"more":%d,' % last[head][0], []).extend(whole)
+                last[head][1].update(names)
+            else:
+                last[head] = pair, names
+                self.lines.append(line)
+
+    @property
+    def exported(self) -> int:
+        """How many fields are in Serialbox's or NetCDF's files."""
+        return sum(line.count(b'","slot":') for line in (*self.lines, *self._more))
 
     def malformed(self) -> DamagedStoreError:
         return DamagedStoreError("an entry does not follow the format", "", Location(self.path))

@@ -70,7 +70,7 @@ def _container(index: Index) -> Container | None:
     name = with_rank(
         index.prefix or DEFAULT_PREFIX, index.rank if "parallel" in index.header else None
     )
-    if not any(b',"in":' in line for line in index.lines):
+    if not index.exported:
         return None
     if index.header["backend"] == "netcdf":
         from fortap.store.netcdf import File
@@ -78,7 +78,7 @@ def _container(index: Index) -> Container | None:
         return File(os.path.join(folder, f"{name}.nc"))
     from fortap.store.serialbox import Archive
 
-    return Archive(folder, name)
+    return Archive(folder, name).described_by(index)
 
 
 def _native(path: str, rank: int | None, run: int | None) -> Store:
@@ -107,7 +107,7 @@ def _archive(folder: str, prefix: str, rank: int | None) -> Index:
     if not os.path.exists(own):
         return archive.index(prefix, rank)
     index = read_index(own, rank or 0)
-    index.container = archive
+    index.container = archive.described_by(index)
     return index
 
 

@@ -1,5 +1,6 @@
 """One field's description, and its bytes. No byte is handed out unchecked."""
 
+import io
 import math
 import mmap
 import os
@@ -85,10 +86,15 @@ class Record(NamedTuple):
             index.append(low + rest)
         return tuple(index)
 
-    def check_present(self) -> None:
-        path, end = self.path, self.offset + self.nbytes
-        if self.nbytes and (not os.path.isfile(path) or os.path.getsize(path) < end):
-            raise self._damaged("the file is cut off or missing")
+    def _opened(self) -> io.FileIO:
+        try:
+            file = io.FileIO(self.path)
+        except (FileNotFoundError, IsADirectoryError):
+            raise self._damaged("the file is missing") from None
+        if os.fstat(file.fileno()).st_size < self.offset + self.nbytes:
+            file.close()
+            raise self._damaged("the file is cut off")
+        return file
 
     def chunks(self) -> Iterator[memoryview]:
         """Whole elements, in order, each chunk in the memory of the one before.
@@ -107,9 +113,8 @@ class Record(NamedTuple):
         self._check_crc(crc)
 
     def _from_file(self, step: int) -> Iterator[memoryview]:
-        self.check_present()
         reused = memoryview(bytearray(min(step, self.nbytes)))
-        with open(self.path, "rb", buffering=0) as file:
+        with self._opened() as file:
             for start in range(0, self.nbytes, step):
                 yield self._fill(file.fileno(), reused[: self.nbytes - start], start)
 
@@ -124,8 +129,7 @@ class Record(NamedTuple):
         return memory
 
     def _whole(self) -> memoryview:
-        self.check_present()
-        with open(self.path, "rb", buffering=0) as file:
+        with self._opened() as file:
             if self.nbytes >= _MAP_FROM and len(_maps) < _MOST_MAPS:
                 skip = self.offset % mmap.ALLOCATIONGRANULARITY
                 mapped = mmap.mmap(

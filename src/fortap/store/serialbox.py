@@ -139,6 +139,15 @@ class Archive:
                 problems.append(f"{path} is longer than its shape allows")
         return problems
 
+    def described_by(self, index: Index) -> "Archive":
+        """Another program may have written to the archive since fortap did."""
+        held = sum(len(fields) for _, fields in self._savepoints)
+        if held != index.exported and not index.problems:
+            cause = f"it lists {index.exported:,} fields, but {self.path} has {held:,}"
+            remedy = "If another program has written to the archive, remove this index."
+            raise DamagedStoreError(cause, remedy, Location(index.path))
+        return self
+
     def index(self, prefix: str, rank: int | None) -> Index:
         """For an archive that fortap did not write."""
         header = {"byte_order": sys.byteorder, "prefix": encoded(prefix), "plain": True}

@@ -73,11 +73,11 @@ static void add_infos(ser_catalog *catalog, const char *field, const char *infos
     slot_for(&catalog->infos, key_of(owner, items.key))->pointer = (void *)items.value;
 }
 
-static void add_entry(ser_catalog *catalog, uint64_t key, const char *json, int64_t offset) {
+static void add_entry(ser_catalog *catalog, uint64_t key, const char *json, int64_t offset, int64_t number) {
   fortap_slot *slot = slot_for(&catalog->lists, key);
   list *entries = slot->pointer ? slot->pointer : (slot->pointer = allocate(catalog, sizeof *entries));
   ser_entry *entry = allocate(catalog, sizeof *entry);
-  *entry = (ser_entry){NULL, json, offset};
+  *entry = (ser_entry){NULL, json, offset, number};
   *(entries->last ? &entries->last->next : &entries->first) = entry;
   entries->last = entry;
   if (!entries->unread) entries->unread = entry;
@@ -104,7 +104,7 @@ static void add_line(ser_catalog *catalog, const char *line) {
   for (fortap_json items = {.at = fields}; fortap_json_next(&items);) {
     const char *field = fortap_json_get(items.value, "name");
     if (fortap_json_get(items.value, "hidden")) continue;
-    add_entry(catalog, key_of(savepoint->number, field), items.value, 0);
+    add_entry(catalog, key_of(savepoint->number, field), items.value, 0, 0);
     if (fortap_json_get(items.value, "type")) slot_for(&catalog->fields, key_of(0, field))->pointer = (void *)items.value;
   }
 }
@@ -174,7 +174,7 @@ static void read_archive(ser_catalog *catalog, const char *path, const char *arc
       const fortap_slot *about = fortap_table_find(&catalog->fields, field);
       const fortap_slot *place = fortap_table_find(&offsets, fortap_key(field, number));
       if (!about || !place || (int64_t)place->number < 0) ser_fatal("%s and %s do not agree on %s", path, archive_path, scratch.bytes);
-      add_entry(catalog, key_of(identity, fields.key), about->pointer, (int64_t)place->number);
+      add_entry(catalog, key_of(identity, fields.key), about->pointer, (int64_t)place->number, (int64_t)number);
     }
   }
   free(offsets.slots);
@@ -190,26 +190,29 @@ static long long sole_rank(const char *run) {
   return count == 1 ? rank : -1;
 }
 
-static bool find_index(char *path, size_t size, const char *store, int64_t rank, bool named_rank, struct stat *about) {
+/* In the newest run, unless that is one which other ranks of this job have just begun. */
+static bool find_index(char *path, size_t size, const char *store, const fortap_job *job, bool named_rank, struct stat *about) {
   for (long long run = fortap_job_last_run(store); run > 0; run--) {
     int length = snprintf(path, size, "%s/run-%lld", store, run);
-    long long ranks[] = {rank < 0 ? 0 : rank, named_rank ? -1 : sole_rank(path)};
+    bool is_own = fortap_job_has_run(job, store, run);
+    long long ranks[] = {job->rank < 0 ? 0 : job->rank, named_rank || is_own ? -1 : sole_rank(path)};
     for (int i = 0; i < 2 && (size_t)length + 64 < size; i++) {
       snprintf(path + length, 64, "/rank-%lld.index", ranks[i]);
       if (stat(path, about) == 0) return true;
     }
+    if (!is_own) break;
   }
   return false;
 }
 
 /* The later of the capture and the archive with that prefix. False if there is neither. */
-bool ser_catalog_find(ser_catalog *catalog, const char *directory, const char *prefix, int64_t rank, bool named_rank) {
+bool ser_catalog_find(ser_catalog *catalog, const char *directory, const char *prefix, const fortap_job *job, bool named_rank) {
   char store[4096], index[sizeof store + 128], suffix[32] = "", path[2][sizeof store];
   struct stat native, archive;
   snprintf(store, sizeof store, "%s/%s.fortap", directory, prefix);
-  if (named_rank) snprintf(suffix, sizeof suffix, "_rank%lld", (long long)rank);
+  if (named_rank) snprintf(suffix, sizeof suffix, "_rank%lld", (long long)job->rank);
   for (int i = 0; i < 2; i++) snprintf(path[i], sizeof path[i], "%s/%sMetaData-%s%s.json", directory, i ? "Archive" : "", prefix, suffix);
-  bool has_native = find_index(index, sizeof index, store, rank, named_rank, &native);
+  bool has_native = find_index(index, sizeof index, store, job, named_rank, &native);
   catalog->is_archive = stat(path[0], &archive) == 0 && (!has_native || archive.st_mtime > native.st_mtime);
   if (catalog->is_archive) {
     const char *parts[] = {directory, "/", prefix, suffix, "_"};
@@ -246,6 +249,8 @@ void ser_describe(const ser_catalog *catalog, const ser_entry *entry, fortap_str
     if (extent < 0 || array->rank == FORTAP_MAX_RANK || __builtin_mul_overflow(bytes, extent, &bytes)) bytes = -1;
     else array->extent[array->rank++] = extent;
   }
-  if (bytes < 0 || record->offset < 0)
-    ser_fatal("the description of %.*s for %s is damaged. Restore it", (int)name.length, name.bytes, catalog->stem.bytes);
+  int64_t expected; /* an archive's records of one size follow each other */
+  bool is_misplaced = catalog->is_archive && (__builtin_mul_overflow(bytes, entry->number, &expected) || expected != entry->offset);
+  if (bytes < 0 || record->offset < 0 || is_misplaced)
+    ser_fatal("the metadata of %s* is damaged or inconsistent at %.*s. Restore it", catalog->stem.bytes, (int)name.length, name.bytes);
 }

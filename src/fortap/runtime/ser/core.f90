@@ -1,21 +1,21 @@
 ! The part of m_serialize that is the same for every type, and the way to the C behind it.
 module fortap_ser_core
-  use, intrinsic :: iso_c_binding, only: c_bool, c_char, c_double, c_float, c_int, c_null_ptr, c_ptr
+  use, intrinsic :: iso_c_binding, only: c_bool, c_char, c_double, c_float, c_int, c_int64_t, c_null_ptr, c_ptr
   implicit none
-  private :: c_bool, c_char, c_double, c_float, c_int, c_null_ptr, c_ptr, axes, numbers_savepoints, next_id
+  private :: c_bool, c_char, c_double, c_float, c_int, c_int64_t, c_null_ptr, c_ptr, axes, numbers_savepoints
 
   type t_serializer
     type(c_ptr) :: serializer_ptr = c_null_ptr
   end type
 
   type t_savepoint
-    type(c_ptr) :: savepoint_ptr = c_null_ptr
+    type(c_ptr) :: savepoint_ptr = c_null_ptr ! only so that code which names it compiles
     character(256) :: savepoint_name = ''
+    integer(c_int64_t) :: state(2052) = 0 ! ser_savepoint in ser.h
   end type
 
   character, parameter :: axes(4) = ['i', 'j', 'k', 'l']
   logical :: numbers_savepoints = .false.
-  integer :: next_id = 0
 
   interface
     type(c_ptr) function ser_open(directory, prefix, mode) bind(c, name='fortap_ser_open')
@@ -34,26 +34,23 @@ module fortap_ser_core
       type(c_ptr), value :: serializer
     end function
 
-    type(c_ptr) function ser_savepoint(name) bind(c, name='fortap_ser_savepoint')
+    subroutine ser_savepoint(savepoint, name, is_numbered) bind(c, name='fortap_ser_savepoint')
       import
+      integer(c_int64_t) :: savepoint(*)
       character(len=*, kind=c_char), intent(in) :: name
-    end function
-
-    subroutine ser_forget(savepoint) bind(c, name='fortap_ser_forget')
-      import
-      type(c_ptr), value :: savepoint
+      logical(c_bool), value :: is_numbered
     end subroutine
 
     subroutine ser_label(savepoint, key, type, data) bind(c, name='fortap_ser_label')
       import
-      type(c_ptr), value :: savepoint
+      integer(c_int64_t) :: savepoint(*)
       character(len=*, kind=c_char), intent(in) :: key, type
       type(*), intent(in) :: data(..)
     end subroutine
 
     subroutine ser_labelled(savepoint, key, type, data) bind(c, name='fortap_ser_labelled')
       import
-      type(c_ptr), value :: savepoint
+      integer(c_int64_t) :: savepoint(*)
       character(len=*, kind=c_char), intent(in) :: key, type
       type(*), target :: data(..)
     end subroutine
@@ -75,14 +72,16 @@ module fortap_ser_core
 
     subroutine ser_write(serializer, savepoint, name, type, data) bind(c, name='fortap_ser_write')
       import
-      type(c_ptr), value :: serializer, savepoint
+      type(c_ptr), value :: serializer
+      integer(c_int64_t), intent(in) :: savepoint(*)
       character(len=*, kind=c_char), intent(in) :: name, type
       type(*), intent(in) :: data(..)
     end subroutine
 
     subroutine ser_read(serializer, savepoint, name, type, data, noise) bind(c, name='fortap_ser_read')
       import
-      type(c_ptr), value :: serializer, savepoint
+      type(c_ptr), value :: serializer
+      integer(c_int64_t), intent(in) :: savepoint(*)
       character(len=*, kind=c_char), intent(in) :: name, type
       type(*), target :: data(..)
       real(c_double), value :: noise
@@ -90,7 +89,8 @@ module fortap_ser_core
 
     subroutine ser_level(serializer, savepoint, name, type, data, k, levels, mode) bind(c, name='fortap_ser_level')
       import
-      type(c_ptr), value :: serializer, savepoint
+      type(c_ptr), value :: serializer
+      integer(c_int64_t), intent(in) :: savepoint(*)
       character(len=*, kind=c_char), intent(in) :: name, type
       type(*), intent(in) :: data(..)
       integer(c_int), value :: k, levels, mode
@@ -167,24 +167,17 @@ contains
     print '(3a)', 'A serializer of fortap in mode ', fs_serializer_openmode(serializer), '; `fortap ls` lists its contents.'
   end subroutine
 
-  ! The savepoint before is not freed: the program may have kept a copy.
   subroutine fs_create_savepoint(savepointname, savepoint)
     character(*), intent(in) :: savepointname
     type(t_savepoint), intent(inout) :: savepoint
-    type(c_ptr) :: made
-
-    made = ser_savepoint(savepointname)
-    if (numbers_savepoints) then
-      call ser_label(made, 'ID', 'integer', next_id)
-      next_id = next_id + 1
-    end if
-    savepoint = t_savepoint(made, savepointname)
+    call ser_savepoint(savepoint%state, savepointname, logical(numbers_savepoints, c_bool))
+    savepoint%savepoint_name = savepointname
   end subroutine
 
   subroutine fs_destroy_savepoint(savepoint)
     type(t_savepoint), intent(inout) :: savepoint
-    call ser_forget(savepoint%savepoint_ptr)
-    savepoint = t_savepoint()
+    savepoint%state(1) = 0
+    savepoint%savepoint_name = ''
   end subroutine
 
   subroutine fs_enable_serialization()

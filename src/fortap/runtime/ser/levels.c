@@ -14,23 +14,16 @@ typedef struct buffer {
   fortap_member field;
   int64_t lacking;
   bool *has;
+  bool is_bound; /* two levels came with the same metadata, so that does not change with the level */
 } buffer;
 
 static buffer *buffers;
-
-static void copy_savepoint(ser_savepoint *to, const ser_savepoint *from) {
-  to->name.length = to->meta.length = 0;
-  fortap_text_bytes(&to->name, from->name.bytes, from->name.length);
-  fortap_text_bytes(&to->meta, from->meta.bytes, from->meta.length);
-  to->identity = from->identity;
-}
 
 static void write_and_free(buffer **link) {
   buffer *done = *link;
   *link = done->next;
   ser_write(done->serializer, &done->savepoint, &done->field);
-  void *parts[] = {done->savepoint.name.bytes, done->savepoint.meta.bytes, (char *)done->field.name.bytes,
-                   (char *)done->field.array.address, done->has, done};
+  void *parts[] = {(char *)done->field.name.bytes, (char *)done->field.array.address, done->has, done};
   for (size_t i = 0; i < sizeof parts / sizeof *parts; i++) free(parts[i]);
 }
 
@@ -46,6 +39,23 @@ static buffer *new_buffer(ser_serializer *serializer, uint64_t key, const fortap
   return new;
 }
 
+static uint64_t labels(const ser_savepoint *savepoint) { return savepoint->identity - savepoint->numbering; }
+
+/* Code that runs twice for each level fills two. Gives the end of the list if none lacks the level. */
+static buffer **buffer_for(uint64_t key, const ser_savepoint *savepoint, const fortap_member *level, int k, int levels) {
+  buffer **link = &buffers, **other = NULL;
+  int rank = level->array.rank;
+  for (; *link; link = &(*link)->next) {
+    const fortap_array *whole = &(*link)->field.array;
+    bool fits = (*link)->key == key && whole->rank == rank + 1 && whole->extent[rank] == levels &&
+                whole->element_size == level->array.element_size && (*link)->field.type == level->type &&
+                !memcmp(whole->extent, level->array.extent, (size_t)rank * sizeof(int64_t)) && !(*link)->has[k - 1];
+    if (fits && labels(&(*link)->savepoint) == labels(savepoint)) return link;
+    if (fits && !other && !(*link)->is_bound) other = link;
+  }
+  return other ? other : link;
+}
+
 void fortap_ser_level(ser_serializer *serializer, const ser_savepoint *savepoint, const void *name, const void *type,
                       const void *data, int k, int levels, int mode) {
   fortap_member level;
@@ -54,21 +64,15 @@ void fortap_ser_level(ser_serializer *serializer, const ser_savepoint *savepoint
   fortap_lock();
   ser_describe_field(&level, name, type, data);
   fortap_stream_of(&stream, &level.array);
-  int length = (int)level.name.length, rank = level.array.rank;
+  int length = (int)level.name.length;
   if (mode) ser_fatal("data_kbuff only writes, and %.*s came in a read mode", length, level.name.bytes);
   if (k < 1 || k > levels) ser_fatal("data_kbuff: level %d of %.*s is not from 1 to %d", k, length, level.name.bytes, levels);
-  uint64_t key = ser_key(ser_key((uintptr_t)serializer, (fortap_string){savepoint->name.bytes, savepoint->name.length}), level.name);
-  buffer **link = &buffers; /* code that runs twice for each level fills two */
-  for (; *link; link = &(*link)->next) {
-    const fortap_array *whole = &(*link)->field.array;
-    if ((*link)->key != key) continue;
-    bool fits = whole->rank == rank + 1 && whole->extent[rank] == levels && whole->element_size == level.array.element_size &&
-                (*link)->field.type == level.type && !memcmp(whole->extent, level.array.extent, (size_t)rank * sizeof(int64_t));
-    if (fits && !(*link)->has[k - 1]) break;
-  }
+  uint64_t key = ser_key(ser_key((uintptr_t)serializer, fortap_string_of(savepoint->name)), level.name);
+  buffer **link = buffer_for(key, savepoint, &level, k, levels);
   if (!*link) *link = new_buffer(serializer, key, &level, stream.size, levels);
   fortap_stream_copy(&stream, 0, stream.size, (char *)(*link)->field.array.address + (size_t)(k - 1) * stream.size);
-  copy_savepoint(&(*link)->savepoint, savepoint);
+  (*link)->is_bound = labels(&(*link)->savepoint) == labels(savepoint);
+  (*link)->savepoint = *savepoint;
   (*link)->has[k - 1] = true;
   if (--(*link)->lacking == 0) write_and_free(link);
   fortap_unlock();
@@ -83,7 +87,7 @@ void fortap_ser_drop_levels(ser_serializer *serializer) {
       continue;
     }
     fprintf(stderr, "fortap: warning: %s at %s is left out: data_kbuff lacks %lld of its levels.\n", left->field.name.bytes,
-            left->savepoint.name.bytes, (long long)left->lacking);
+            left->savepoint.name, (long long)left->lacking);
     left->field.reason = fortap_string_of("data_kbuff did not get all of its levels");
     write_and_free(link);
   }

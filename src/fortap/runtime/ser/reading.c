@@ -70,9 +70,11 @@ static void read_bytes(int file, const char *path, char *to, size_t length, int6
   *crc = fortap_crc32c(*crc, to, length);
 }
 
-/* The program may have passed a constant, which cannot be written to and need not be. */
+static bool is_constant, constant_differs; /* of the field being read */
+
 static void fill(const fortap_stream *stream, size_t from, size_t length, const char *bytes) {
-  if (stream->rank || stream->size > PIECE || memcmp(stream->address + from, bytes, length)) fortap_stream_fill(stream, from, length, bytes);
+  if (!is_constant) fortap_stream_fill(stream, from, length, bytes);
+  else constant_differs |= stream->rank || memcmp(stream->address + from, bytes, length);
 }
 
 /* From logicals of another size, and between characters and their codes. */
@@ -124,16 +126,22 @@ static void read_field(const fortap_member *field, const ser_record *record, con
   int file = open(path, O_RDONLY | O_CLOEXEC);
   if (file < 0) ser_fatal("cannot read %s: %s", path, strerror(errno));
   if ((uint64_t)lseek(file, 0, SEEK_END) < (uint64_t)record->offset + size) ser_fatal("cannot read %s: it is cut off. Restore it", path);
+  /* A directive may name a constant, or a dummy that stands for one. The kernel can tell. */
+  is_constant = size && stream.size && pread(file, (char *)stream.address, 1, (off_t)record->offset) < 0 && errno == EFAULT;
+  constant_differs = false;
   size_t step = as_it_is && size > PIECE ? PIECE : size;
   char *bytes = ser_must(malloc(step + 1));
   for (size_t done = 0, length; done < size; done += length) {
     length = size - done < step ? size - done : step;
     read_bytes(file, path, bytes, length, record->offset + (int64_t)done, &crc);
-    if (scale != 0 && field->type[0] == 'r') perturb(bytes, length, field->array.element_size, scale);
+    if (scale != 0 && !is_constant && field->type[0] == 'r') perturb(bytes, length, field->array.element_size, scale);
     if (as_it_is) fill(&stream, done, length, bytes);
   }
   if (record->crc >= 0 && crc != record->crc) ser_fatal("the data of %.*s in %s is damaged. Restore it", (int)field->name.length, field->name.bytes, path);
   if (!as_it_is && stream.size) convert(field, &stream, record, bytes);
+  if (constant_differs)
+    fprintf(stderr, "fortap: warning: %.*s is a constant, and keeps a value that the reference does not have.\n",
+            (int)field->name.length, field->name.bytes);
   free(bytes);
   close(file);
 }
@@ -150,13 +158,16 @@ void fortap_ser_read(ser_serializer *serializer, const ser_savepoint *savepoint,
   const ser_entry *entry = ser_catalog_next(catalog, savepoint, field.name);
   if (!entry)
     ser_fatal("the reference %s has no %.*s at the savepoint %s {%s}, or has it less often", catalog->stem.bytes, length,
-              field.name.bytes, savepoint->name.bytes, savepoint->meta.length ? savepoint->meta.bytes : "");
+              field.name.bytes, savepoint->name, savepoint->meta);
   if (catalog->is_archive && memchr(field.name.bytes, '/', field.name.length))
     ser_fatal("the name %.*s leads outside the archive", length, field.name.bytes);
   snprintf(path, sizeof path, "%s%.*s%s", catalog->stem.bytes, catalog->is_archive ? length : 0, field.name.bytes, catalog->is_archive ? ".dat" : ".data");
-  ser_describe(catalog, entry, field.name, &record);
-  check_fit(&field, &record, path);
-  read_field(&field, &record, path, scale);
+  if (field.array.address || !fortap_json_get(entry->json, "missing")) { /* or it is as it was then */
+    ser_describe(catalog, entry, field.name, &record);
+    if (!field.array.address) ser_fatal("%.*s is not allocated, but has data in %s", length, field.name.bytes, path);
+    check_fit(&field, &record, path);
+    read_field(&field, &record, path, scale);
+  }
   fortap_unlock();
 }
 
@@ -214,7 +225,7 @@ void fortap_ser_labelled(const ser_savepoint *savepoint, const void *key, const 
   const char *found = NULL;
   fortap_lock();
   fortap_text_add(&meta, "{");
-  if (savepoint) fortap_text_bytes(&meta, savepoint->meta.bytes, savepoint->meta.length);
+  fortap_text_add(&meta, savepoint->meta);
   fortap_text_add(&meta, "}");
   for (fortap_json items = {.at = meta.bytes}; fortap_json_next(&items);)
     if (fortap_string_key(fortap_json_string(items.key, &name)) == fortap_string_key(wanted)) found = items.value;

@@ -4,16 +4,20 @@
 
 #include "../fortap.h"
 
+/* It lies in the program's t_savepoint, so a copy is a savepoint too, and nothing needs freeing. */
 typedef struct {
-  fortap_text name, meta; /* JSON, less its braces */
-  uint64_t identity;
+  int64_t serial; /* 0: not created */
+  uint64_t identity, numbering; /* the second is the part of the first that comes from unique_id */
+  int64_t meta_length;
+  char name[2048], meta[14336]; /* JSON; the second less its braces */
 } ser_savepoint;
+_Static_assert(sizeof(ser_savepoint) == 2052 * sizeof(int64_t), "as in core.f90");
 
 /* catalog.c: what a capture or an archive holds. It points into the text of their files. */
 typedef struct ser_entry {
   struct ser_entry *next;
   const char *json; /* describes the field */
-  int64_t offset;   /* in an archive */
+  int64_t offset, number; /* in an archive */
 } ser_entry;
 
 typedef struct {
@@ -35,7 +39,7 @@ typedef struct { /* where the bytes of one field are */
   int64_t offset, crc; /* -1: none */
 } ser_record;
 
-bool ser_catalog_find(ser_catalog *catalog, const char *directory, const char *prefix, int64_t rank, bool named_rank);
+bool ser_catalog_find(ser_catalog *catalog, const char *directory, const char *prefix, const fortap_job *job, bool named_rank);
 void ser_catalog_update(ser_catalog *catalog);
 void ser_catalog_free(ser_catalog *catalog);
 const ser_entry *ser_catalog_next(ser_catalog *catalog, const ser_savepoint *savepoint, fortap_string name);
@@ -47,11 +51,12 @@ static inline uint64_t ser_key(uint64_t key, fortap_string name) { return fortap
 typedef struct ser_serializer {
   struct ser_serializer *next;
   char mode;
+  uint64_t place; /* the same for one directory and prefix, however they are spelled */
   fortap_job job;
   fortap_text store, header, failure; /* `store` as the user would spell it */
   ser_catalog catalog;
   fortap_files files;
-  fortap_table savepoints, written; /* identity -> pair; pair and field, or a key and its value */
+  fortap_table savepoints, written; /* serial number -> pair; pair and field, or a key and its value */
   int64_t pairs, new_pairs;
 } ser_serializer;
 

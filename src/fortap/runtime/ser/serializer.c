@@ -6,12 +6,14 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/stat.h>
 
 bool fortap_serialbox_is_opening(void);
 
 static ser_serializer *open_serializers;
 static int status; /* as in Serialbox: neither on nor off before the first serializer */
 static int verbosity;
+static fortap_text scratch;
 
 void ser_fatal(const char *format, ...) {
   va_list values;
@@ -45,7 +47,7 @@ void fortap_ser_verbosity(int level) { verbosity = level; }
 bool ser_is_active(const ser_serializer *serializer, const ser_savepoint *savepoint) {
   if (status < 0 || fortap_replaying) return false;
   if (!serializer) ser_fatal("the serializer is not open. Put `!$ser init` before the first data, and for reading give it prefix_ref");
-  if (!savepoint) ser_fatal("there is no savepoint. Put `!$ser savepoint` before the data");
+  if (!savepoint->serial) ser_fatal("there is no savepoint. Put `!$ser savepoint` before the data");
   return true;
 }
 
@@ -97,9 +99,9 @@ static bool take_rank(char *prefix, int64_t *rank) {
 }
 
 static bool is_being_read(const ser_serializer *writer) {
-  for (const ser_serializer *other = open_serializers; other; other = other->next)
-    if (other->mode == 'r' && strcmp(other->store.bytes, writer->store.bytes) == 0) return true;
-  return false;
+  const ser_serializer *other = open_serializers;
+  while (other && (other->mode != 'r' || other->place != writer->place)) other = other->next;
+  return other;
 }
 
 static void start_serializer(ser_serializer *serializer, const char *directory, char *prefix) {
@@ -110,12 +112,15 @@ static void start_serializer(ser_serializer *serializer, const char *directory, 
   fortap_text_add(&serializer->store, "/");
   fortap_text_add(&serializer->store, prefix);
   fortap_text_add(&serializer->store, ".fortap");
-  fortap_text_add(&serializer->header, named_rank ? ",\"parallel\":true" : "");
+  fortap_text_add(&serializer->header, named_rank ? ",\"parallel\":true,\"joins\":true" : ",\"joins\":true");
   fortap_text_quoted(&serializer->header, ",\"prefix\":", fortap_string_of(prefix));
   if (serializer->store.failed || serializer->header.failed) ser_must(NULL);
+  struct stat about = {0};
+  stat(directory, &about);
+  serializer->place = ser_key(fortap_key(about.st_dev, about.st_ino), fortap_string_of(prefix));
   /* Only a reader can make do with the files of another rank. */
   bool own_rank = named_rank || (serializer->mode == 'a' && serializer->job.rank >= 0);
-  bool found = serializer->mode != 'w' && ser_catalog_find(&serializer->catalog, directory, prefix, serializer->job.rank, own_rank);
+  bool found = serializer->mode != 'w' && ser_catalog_find(&serializer->catalog, directory, prefix, &serializer->job, own_rank);
   if (serializer->mode == 'r' && !found)
     ser_fatal("%s has no capture or archive with the prefix %s%s", directory, prefix, named_rank ? " for this rank" : "");
   if (serializer->mode == 'a' && found) go_on_with_capture(serializer);
@@ -164,30 +169,35 @@ void fortap_ser_close(ser_serializer *serializer) {
   fortap_unlock();
 }
 
-ser_savepoint *fortap_ser_savepoint(const void *name) {
-  ser_savepoint *savepoint = ser_must(calloc(1, sizeof *savepoint));
-  fortap_text_json(&savepoint->name, ser_name_in(name));
-  savepoint->identity = fortap_string_key(ser_name_in(name));
-  return savepoint;
+static void keep(char *to, size_t room, fortap_text *text) {
+  if (text->failed || text->length >= room) ser_fatal("a savepoint's name or metadata is too long. The limits are 256 and 14,000 bytes");
+  memcpy(to, text->bytes, text->length + 1);
+  text->length = 0;
 }
 
-void fortap_ser_forget(ser_savepoint *savepoint) {
-  if (!savepoint) return;
-  free(savepoint->name.bytes);
-  free(savepoint->meta.bytes);
-  free(savepoint);
+void fortap_ser_savepoint(ser_savepoint *savepoint, const void *name, bool is_numbered) {
+  static int64_t serial, number;
+  fortap_lock();
+  fortap_text_json(&scratch, ser_name_in(name));
+  keep(savepoint->name, sizeof savepoint->name, &scratch);
+  savepoint->serial = ++serial;
+  savepoint->meta_length = is_numbered ? sprintf(savepoint->meta, "\"ID\":%lld", (long long)number++) : (*savepoint->meta = 0);
+  savepoint->numbering = is_numbered ? ser_meta_key(fortap_string_of("ID"), strchr(savepoint->meta, ':') + 1) : 0;
+  savepoint->identity = fortap_string_key(ser_name_in(name)) + savepoint->numbering;
+  fortap_unlock();
 }
 
 void fortap_ser_label(ser_savepoint *savepoint, const void *key, const void *type, const void *value) {
   fortap_array scalar;
-  if (!savepoint) ser_fatal("metadata was given for a savepoint that was not created");
+  if (!savepoint->serial) ser_fatal("metadata was given for a savepoint that was not created");
   fortap_lock();
-  fortap_text_quoted(&savepoint->meta, savepoint->meta.length ? "," : "", ser_name_in(key));
-  fortap_text_add(&savepoint->meta, ":");
-  size_t start = savepoint->meta.length;
-  fortap_add_scalar(&savepoint->meta, fortap_string_in(type), fortap_array_in(&scalar, value, NULL));
-  if (savepoint->meta.failed) ser_must(NULL);
-  savepoint->identity += ser_meta_key(ser_name_in(key), savepoint->meta.bytes + start);
+  fortap_text_quoted(&scratch, savepoint->meta_length ? "," : "", ser_name_in(key));
+  fortap_text_add(&scratch, ":");
+  char *end = savepoint->meta + savepoint->meta_length, *json = end + scratch.length;
+  fortap_add_scalar(&scratch, fortap_string_in(type), fortap_array_in(&scalar, value, NULL));
+  keep(end, sizeof savepoint->meta - (size_t)savepoint->meta_length, &scratch);
+  savepoint->meta_length += (int64_t)strlen(end);
+  savepoint->identity += ser_meta_key(ser_name_in(key), json);
   fortap_unlock();
 }
 
@@ -213,9 +223,9 @@ void fortap_ser_inform(ser_serializer *serializer, const void *field, const void
   fortap_unlock();
 }
 
-/* Joins the savepoint of that name and metadata, unless that has the field already. */
+/* Adds to the savepoint, or if that has the field already, starts it again. */
 static fortap_text *start_entry(ser_serializer *serializer, const ser_savepoint *savepoint, fortap_string name) {
-  fortap_slot *known = ser_must(fortap_table_insert(&serializer->savepoints, fortap_key(savepoint->identity, 1)));
+  fortap_slot *known = ser_must(fortap_table_insert(&serializer->savepoints, fortap_key(savepoint->identity, (uint64_t)savepoint->serial)));
   fortap_text *line = fortap_files_start_line(&serializer->files, "");
   if (known->number && !fortap_table_find(&serializer->written, ser_key(known->number, name))) {
     fortap_text_number(line, "{\"more\":", (int64_t)known->number);
@@ -223,9 +233,9 @@ static fortap_text *start_entry(ser_serializer *serializer, const ser_savepoint 
     known->number = (uint64_t)++serializer->pairs;
     serializer->new_pairs++;
     fortap_text_add(line, "{\"savepoint\":");
-    fortap_text_bytes(line, savepoint->name.bytes, savepoint->name.length);
+    fortap_text_add(line, savepoint->name);
     fortap_text_add(line, ",\"meta\":{");
-    fortap_text_bytes(line, savepoint->meta.bytes, savepoint->meta.length);
+    fortap_text_add(line, savepoint->meta);
     fortap_text_number(line, "},\"pair\":", serializer->pairs);
   }
   ser_must(fortap_table_insert(&serializer->written, ser_key(known->number, name)));
@@ -233,26 +243,10 @@ static fortap_text *start_entry(ser_serializer *serializer, const ser_savepoint 
   return line;
 }
 
-/* After appending began, the savepoints that were there go on too. */
-static void recall_savepoints(ser_serializer *serializer) {
-  const fortap_table *pairs = &serializer->catalog.pairs;
-  for (int64_t pair = 1; pair <= serializer->catalog.last_pair && (size_t)pair <= pairs->used; pair++) {
-    const fortap_slot *old = fortap_table_find(pairs, fortap_key((uint64_t)pair, 1));
-    if (old) ((fortap_slot *)ser_must(fortap_table_insert(&serializer->savepoints, fortap_key(old->number, 1))))->number = (uint64_t)pair;
-  }
-}
-
 void ser_write(ser_serializer *serializer, const ser_savepoint *savepoint, const fortap_member *field) {
   fortap_stream stream;
   fortap_extent extent;
   if (!open_files(serializer)) return;
-  if (serializer->mode == 'a') {
-    if (!serializer->savepoints.used) recall_savepoints(serializer);
-    const fortap_slot *known = fortap_table_find(&serializer->savepoints, fortap_key(savepoint->identity, 1));
-    if (known && (int64_t)known->number <= serializer->pairs - serializer->new_pairs &&
-        fortap_table_find(&serializer->catalog.lists, ser_key(savepoint->identity, field->name)))
-      ser_must(fortap_table_insert(&serializer->written, ser_key(known->number, field->name)));
-  }
   fortap_text *line = start_entry(serializer, savepoint, field->name);
   if (field->reason.length) {
     fortap_text_quoted(line, ",\"missing\":", field->reason);
@@ -266,7 +260,7 @@ void ser_write(ser_serializer *serializer, const ser_savepoint *savepoint, const
   }
   fortap_text_add(line, "}]}");
   if (!serializer->failure.length) check(serializer, fortap_files_commit(&serializer->files));
-  if (verbosity) fprintf(stderr, "fortap: wrote \"%.*s\" at %s\n", (int)field->name.length, field->name.bytes, savepoint->name.bytes);
+  if (verbosity) fprintf(stderr, "fortap: wrote \"%.*s\" at %s\n", (int)field->name.length, field->name.bytes, savepoint->name);
 }
 
 void ser_describe_field(fortap_member *field, const void *name, const void *type, const void *data) {

@@ -49,7 +49,7 @@ contains
     FIELD, intent(in) :: field(..)
     integer, intent(in), optional :: minushalos(:), plushalos(:)
     if (fs_is_serialization_on()) call add_halos(serializer, fieldname, minushalos, plushalos)
-    call ser_write(serializer%serializer_ptr, savepoint%savepoint_ptr, fieldname, TYPE_NAME, field)
+    call ser_write(serializer%serializer_ptr, savepoint%state, fieldname, TYPE_NAME, field)
   end subroutine
 
   ! The field has no INTENT, so that the read branch of a directive compiles whatever it names.
@@ -59,7 +59,7 @@ contains
     character(*), intent(in) :: fieldname
     FIELD, target :: field(..)
     class(*), intent(in), optional :: rperturb
-    call ser_read(serializer%serializer_ptr, savepoint%savepoint_ptr, fieldname, TYPE_NAME, field, as_double(rperturb))
+    call ser_read(serializer%serializer_ptr, savepoint%state, fieldname, TYPE_NAME, field, as_double(rperturb))
   end subroutine
 
   subroutine write_level(serializer, savepoint, fieldname, field, k, k_size, mode, minushalos, plushalos)
@@ -70,7 +70,7 @@ contains
     integer, intent(in) :: k, k_size, mode
     integer, intent(in), optional :: minushalos(:), plushalos(:)
     if (fs_is_serialization_on()) call add_halos(serializer, fieldname, minushalos, plushalos)
-    call ser_level(serializer%serializer_ptr, savepoint%savepoint_ptr, fieldname, TYPE_NAME, field, k, k_size, mode)
+    call ser_level(serializer%serializer_ptr, savepoint%state, fieldname, TYPE_NAME, field, k, k_size, mode)
   end subroutine
 
 #ifndef NO_METADATA
@@ -89,10 +89,10 @@ contains
   end subroutine
 
   subroutine add_to_savepoint(savepoint, key, val)
-    type(t_savepoint), intent(in) :: savepoint
+    type(t_savepoint) :: savepoint ! with no INTENT, as Serialbox takes it for INTENT(IN)
     character(*), intent(in) :: key
     FIELD, intent(in) :: val
-    call ser_label(savepoint%savepoint_ptr, key, TYPE_NAME, val)
+    call ser_label(savepoint%state, key, TYPE_NAME, val)
   end subroutine
 
   subroutine get_from_serializer(serializer, key, val)
@@ -114,7 +114,7 @@ contains
     type(t_savepoint), intent(in) :: savepoint
     character(*), intent(in) :: key
     FIELD, intent(out) :: val
-    call ser_labelled(savepoint%savepoint_ptr, key, TYPE_NAME, val)
+    call ser_labelled(savepoint%state, key, TYPE_NAME, val)
   end subroutine
 #endif
 #undef FIELD

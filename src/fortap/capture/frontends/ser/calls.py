@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from fortap.capture.frontends.ser.directives import Directive, Word, words_of
 from fortap.capture.frontends.ser.scopes import Outline
+from fortap.capture.frontends.ser.variables import Variables
 from fortap.rewrite.folding import literal
 from fortap.source.statements import Statement
 
@@ -41,6 +42,7 @@ class Options(NamedTuple):
     fixed: bool = False
     width: int = 132
     guarded: bool = False  # by #ifdef SERIALIZE, for a build that compiles the text both ways
+    for_serialbox: bool = False  # the text may be compiled against the real library
     markers: bool = True
     acc_prefix: str = "!$acc"
     acc_if: str = ""
@@ -60,7 +62,7 @@ class Calls:
     """Collects, as it goes, the procedures to import and the INTENT(IN) to take away."""
 
     def __init__(self, outline: Outline, options: Options) -> None:
-        self.outline, self.options = outline, options
+        self.variables, self.options = Variables(outline, options.for_serialbox), options
         self.procedures: dict[str, None] = {}
         self.intents: dict[Statement, None] = {}
 
@@ -221,37 +223,28 @@ class Calls:
     def _data(self, directive: Directive, words: list[Word], on_device: bool = False) -> list[str]:
         self.procedures |= dict.fromkeys(["fs_write_field", "fs_read_field"])
         cases: list[list[str]] = [[], [], []]
+        line, variables = directive.first, self.variables
         for key, value, _ in _keyed(directive, words):
-            variable = self.outline.variable_in(
-                value, directive.first, trusting=not self.options.guarded
+            variable, field = (
+                variables.named_by(value, line),
+                ("ppser_savepoint", _name(key), value),
             )
-            for source in (
-                ([value] if variable else self.outline.arrays_in(value, directive.first))
-                if on_device
-                else ()
-            ):
-                cases[0] += self._update("host", source, bool(variable))
-            cases[0].append(
-                self._call(
-                    "fs_write_field", "ppser_serializer", "ppser_savepoint", _name(key), value
-                )
-            )
-            if variable:
-                self.intents |= dict.fromkeys(
-                    self.outline.intents_to_drop(variable, directive.first)
-                )
-                for case, noise in ((cases[1], []), (cases[2], ["ppser_zrperturb"])):
+            is_copy = bool(variable) and variables.has_vector_subscript(value, line)
+            is_section = bool(variable) and not is_copy
+            if on_device:
+                for source in [value] if is_section else variables.arrays_in(value, line):
+                    cases[0] += self._update("host", source, is_section)
+            cases[0].append(self._call("fs_write_field", "ppser_serializer", *field))
+            for case, noise in ((cases[1], []), (cases[2], ["ppser_zrperturb"])):
+                if is_copy:
                     case.append(
-                        self._call(
-                            "fs_read_field",
-                            "ppser_serializer_ref",
-                            "ppser_savepoint",
-                            _name(key),
-                            value,
-                            *noise,
-                        )
+                        f"error stop {literal(f'cannot read {key}: it has a vector subscript')}"
                     )
+                elif variable:
+                    case.append(self._call("fs_read_field", "ppser_serializer_ref", *field, *noise))
                     case += self._update("device", value, True) if on_device else []
+            if is_section:
+                self.intents |= dict.fromkeys(variables.intents_to_drop(value, variable, line))
         branches = (
             line
             for mode, case in enumerate(cases)

@@ -108,10 +108,12 @@ def _joined(directive: Directive, later: list[tuple[int, re.Match[str]]], fixed:
                     length + len(code) - 1, "the directive is not continued", remedy
                 )
             return directive._replace(text="".join([*parts, rest if is_verbatim else code]))
-        parts.append((rest if is_comment else code).removesuffix("&").rstrip() + " ")
+        part = (rest if is_comment else code).removesuffix("&")
+        parts.append(part if quote else part.rstrip() + " ")
         length += len(parts[-1])
         number, match = later.pop()
-        column = len(directive.lines[number]) - len(directive.lines[number][match.end() :].lstrip())
+        line = directive.lines[number]
+        column = match.end() if quote else len(line) - len(line[match.end() :].lstrip())
         directive.segments.append(Segment(length, number, column))
 
 
@@ -133,6 +135,8 @@ def words_of(directive: Directive) -> tuple[list[Word], str]:
     text, (masked, quote) = directive.text, mask(directive.text)
     _check_balance(directive, masked, quote)
     flat, condition = flatten(masked), ""
+    if stray := re.search(r";|(?<=[\s)])then\s*$", flat, re.I):
+        raise directive.error(stray.start(), f"a directive has no {stray[0].strip()}", "Remove it.")
     if clause := re.search(r"(?<!\S)if(?![^\s(])(?!\s*=[^=])", flat, re.I):
         flat, condition = flat[: clause.start()], text[clause.end() :].strip()
         if not condition:

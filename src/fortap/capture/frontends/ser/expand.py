@@ -42,11 +42,16 @@ def expand(text: str, path: str, options: Options) -> str:
         if number not in gone
     }
     uses = [line for use in _uses(calls, text) for line in _folded(use, 2, options)]
-    before = {
-        outline.line_for_uses(unit): uses
-        for unit in outline.units
-        if uses and (unit.is_closed or unit.kind != "main")
-    }
+    before: dict[int, list[str]] = {}
+    for unit in outline.scopes if uses else ():
+        if unit.host or (unit.kind == "main" and not unit.is_closed):  # or an include's fragment
+            continue
+        if rest := outline.rest_of_header_line(unit):
+            whole = new.get(rest.line, [lines[rest.line].removesuffix("\r")])[-1]
+            head = whole[: rest.start].rstrip("; \t")
+            new[rest.line] = [head, *uses, " " * rest.start + whole[rest.start :]]
+        else:
+            before[outline.line_for_uses(unit)] = uses
     ending = "\r" if lines[0].endswith("\r") else ""
     return "".join(
         line + ("\n" if is_old else f"{ending}\n")
@@ -119,11 +124,13 @@ def _lines_of(directive: Directive, calls: Calls) -> list[str]:
     if not directive.keyword:
         return []
     if directive.keyword != "verbatim":
-        return [
-            each
-            for statement in calls.statements(directive)
-            for each in _folded(statement, indent, options)
-        ]
+        lines, marker = list[str](), line_marker(directive.locate(directive.first + 1))
+        for statement in calls.statements(directive):
+            # Any statement with the user's text in it may be the one that the compiler objects to.
+            is_own = statement.lstrip().startswith(("case", "end", "select"))
+            lines += [marker] * (options.markers and bool(lines) and not is_own)
+            lines += _folded(statement, indent, options)
+        return lines
     code = text[: len(mask(text)[0])].rstrip()
     if not code or code.startswith("#"):
         return [text]

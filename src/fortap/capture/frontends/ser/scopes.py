@@ -8,14 +8,13 @@ import re
 from functools import cached_property
 from typing import NamedTuple
 
-from fortap.source.intrinsics import INTRINSIC_FUNCTIONS
-from fortap.source.spelling import NAME, flatten, groups, is_assignment, split_commas, squeeze
-from fortap.source.statements import Statement, mask
+from fortap.source.spelling import NAME, flatten, is_assignment, split_commas, squeeze
+from fortap.source.statements import Piece, Statement
 
 _ROUTINE = re.compile(rf"(?:[a-z_]|\*?\(_*\)|\*\d+)*?(subroutine|function)({NAME})")
 _TOP = re.compile(r"(?:module|program|submodule\(_*\))[a-z][\w$]*$|blockdata[\w$]*$")
 _END = re.compile(
-    r"end(?:(interface|type)|$|(?:sub|function|module|program|procedure|blockdata)[\w$]*$)"
+    r"end(?:(interface|type|block(?!data))|$|(?:sub|function|module|program|procedure|blockdata)[\w$]*$)"
 )
 _INNER = re.compile(
     rf"(?:abstract)?(interface)[\w$]*(?:\(_*\))?$|(type)(?!is\()(?:(?:,.*)?::)?{NAME}(?:\(_*\))?$"
@@ -24,13 +23,13 @@ _DECLARATION = re.compile(
     r"(?:double(?:precision|complex)|integer|real|complex|logical|character|(?:type|class|intent)(?=\()"
     r"|dimension|parameter|pointer|allocatable|target)(?:\*\d+|\*?\(_*\))?(?:.*?::)?"
 )
-_DESIGNATOR = re.compile(rf"({NAME})((?:\(_*\))*)(?:%{NAME}(?:\(_*\))*)*$")
-_LIBRARY_FUNCTIONS = ("ieee_", "omp_get_", "fs_", "ppser_get_mode")
+_BLOCK = re.compile(rf"(?:{NAME}\s*:\s*)?block$")
 
 
 class Declared(NamedTuple):
-    attributes: str = ""  # all that its statements say before their names
     is_array: bool = False
+    is_pointer: bool = False
+    is_constant: bool = False  # in every branch
     intent_in: tuple[Statement, ...] = ()  # the statements that say so
 
 
@@ -38,13 +37,19 @@ class Scope:
     def __init__(self, kind: str, header: Statement, host: "Scope | None", depth: int) -> None:
         self.kind, self.header, self.host = kind, header, host
         self.depth = depth  # of #if, at its header
-        self.statements: list[Statement] = []
+        self.statements: dict[Statement, int] = {}  # and the depth of #if at each
         self.has_contains = self.is_closed = False
+
+    @cached_property
+    def name(self) -> str:
+        """Of a routine."""
+        found = _ROUTINE.match(flatten(squeeze(self.header.code)))
+        return found[2] if found and self.kind == "routine" else ""
 
     @cached_property
     def declared(self) -> dict[str, Declared]:
         names: dict[str, Declared] = {}
-        for statement in self.statements:
+        for statement, depth in self.statements.items():
             flat = flatten(code := squeeze(statement.code))
             if (found := _DECLARATION.match(flat)) and not is_assignment(flat):
                 head, rest = code[: found.end()], code[found.end() :]
@@ -52,8 +57,9 @@ class Scope:
                     if name := re.match(rf"({NAME})(\()?", entity):
                         old = names.get(name[1], Declared())
                         names[name[1]] = Declared(
-                            f"{old.attributes},{flatten(head)}",
                             old.is_array or bool(name[2]) or "dimension(" in head,
+                            old.is_pointer or "pointer" in found[0],
+                            old.is_constant or ("parameter" in found[0] and depth == self.depth),
                             old.intent_in + (statement,) * ("intent(in)" in head),
                         )
         return names
@@ -63,12 +69,28 @@ class Scope:
             return self, self.declared[name]
         return self.host.lookup(name) if self.host else None
 
+    @cached_property
+    def _hiding(self) -> list[str]:
+        """The statements that can bring in a name without declaring it."""
+        hiding = re.compile(r"use\b|include\b|.*\b(?:associate|select\s*(?:type|rank))\s*\(")
+        codes = [statement.code for statement in self.statements if hiding.match(statement.code)]
+        return [self.header.code, *codes] if self.kind == "routine" else codes
+
+    def has_constant(self, name: str) -> bool:
+        """True only if that is certain."""
+        if any(re.search(rf"\b{re.escape(name)}\b", code) for code in self._hiding):
+            return False
+        if name in self.declared:
+            return self.declared[name].is_constant
+        imports_all = any(re.match(r"(use|include)\b(?!.*\bonly\s*:)", c) for c in self._hiding)
+        return not imports_all and self.host is not None and self.host.has_constant(name)
+
 
 class Outline:
     def __init__(self, statements: list[Statement], lines: list[str]) -> None:
-        self.units: list[Scope] = []
+        self.scopes: list[Scope] = []
         self.functions: set[str] = set()
-        self._statements = statements
+        self.statements = statements
         found = (re.match(r"\s*#\s*(if|el|endif)", line) if "#" in line else None for line in lines)
         self.conditionals = [(number, match[1]) for number, match in enumerate(found) if match]
         self._changes: list[tuple[int, Scope | None]] = [(-1, None)]
@@ -90,13 +112,16 @@ class Outline:
 
     def _after(self, statement: Statement, scope: Scope | None, depth: int) -> Scope | None:
         code = statement.code
+        if scope and code.endswith("block") and _BLOCK.match(code):
+            self.scopes.append(Scope("block", statement, scope, depth))
+            return self.scopes[-1]
         if (
             scope
             and scope.kind != "interface"
             and not scope.has_contains
             and not code.startswith(("e", "c", "i", "t", "a"))
         ):
-            scope.statements.append(statement)  # the common case, quickly
+            scope.statements[statement] = depth  # the common case, quickly
             return scope
         flat = flatten(squeeze(code))
         if scope and (end := _END.match(flat)) and not is_assignment(flat):
@@ -106,10 +131,10 @@ class Outline:
             return scope.host
         if kind := self._opened(flat, scope):
             scope = Scope(kind, statement, scope, depth)
-            self.units += [] if scope.host else [scope]
+            self.scopes.append(scope)
         if scope:
             scope.has_contains |= flat == "contains" and scope.kind != "type"
-            scope.statements += [statement] if kind in ("", "main") else []
+            scope.statements |= {statement: depth} if kind in ("", "main") else {}
         return scope
 
     def _opened(self, flat: str, scope: Scope | None) -> str:
@@ -134,11 +159,21 @@ class Outline:
     def scope_at(self, line: int) -> Scope | None:
         return self._changes[bisect.bisect_right(self._changes, line, key=lambda c: c[0]) - 1][1]
 
+    def rest_of_header_line(self, unit: Scope) -> Piece | None:
+        """The statement that follows a header after `;`."""
+        following = (
+            self.statements[unit.header.index + 1 : unit.header.index + 2]
+            if unit.kind != "main"
+            else []
+        )
+        pieces = (s.label_piece or s.pieces[0] for s in following)
+        return next((p for p in pieces if p.line == unit.header.pieces[-1].line), None)
+
     def line_for_uses(self, unit: Scope) -> int:
         """The line to put a USE before: the next that is under no further #if than the header."""
         if unit.kind == "main":  # it has no header, and a directive may be its first line
             index = unit.header.index
-            return self._statements[index - 1].pieces[-1].line + 1 if index else 0
+            return self.statements[index - 1].pieces[-1].line + 1 if index else 0
         line, depth = unit.header.pieces[-1].line, unit.depth
         for number, word in self.conditionals[
             bisect.bisect_left(self.conditionals, (unit.header.line, "")) :
@@ -148,54 +183,3 @@ class Outline:
             depth += {"if": 1, "endif": -1}.get(word, 0)
             line = max(line, number)
         return line + 1
-
-    @cached_property
-    def _assigned(self) -> set[str]:
-        codes = (flatten(squeeze(s.code)) for s in self._statements)
-        return {re.split(r"\W", code)[0] for code in codes if is_assignment(code)}
-
-    def variable_in(self, value: str, line: int, trusting: bool) -> str:
-        """The variable that a read would go into; empty for an expression or a constant.
-
-        Another file's `f(i+1)` may be either. It counts as a variable if `trusting`.
-        """
-        code = squeeze(mask(value)[0].lower())
-        if not (found := _DESIGNATOR.match(flatten(code))):
-            return ""
-        name, scope = found[1], self.scope_at(line)
-        known = scope.lookup(name) if scope else None
-        if known and "parameter" in known[1].attributes:
-            return ""
-        if not found[2] or ":" in flatten(groups(code)[0]) or found.end(2) < len(code):
-            return name
-        if known:
-            return name if known[1].is_array else ""
-        is_known_function = name in INTRINSIC_FUNCTIONS or name.startswith(_LIBRARY_FUNCTIONS)
-        if name in self.functions or (is_known_function and name not in self._assigned):
-            return ""
-        return name if trusting or name in self._assigned or not re.search(r"[-+*/]", code) else ""
-
-    def intents_to_drop(self, name: str, line: int) -> tuple[Statement, ...]:
-        """A read defines its variable. But some interfaces must match others, and stay."""
-        scope = self.scope_at(line)
-        if not scope or not (known := scope.lookup(name)):
-            return ()
-        is_fixed = known[0].header.code.startswith("module") or re.search(
-            ",class|pointer", known[1].attributes
-        )
-        return () if is_fixed else known[1].intent_in
-
-    def arrays_in(self, expression: str, line: int) -> list[str]:
-        """The variables in it, down to the component, that are not known to be scalars."""
-        code, scope, found = squeeze(mask(expression)[0].lower()), self.scope_at(line), []
-        for start in re.finditer(rf"(?<![\w$%.'\"]){NAME}(?![\w$]|=[^=])", code):
-            parts = re.match(
-                rf"{NAME}(?:(?:\(_*\))?%{NAME})*(\(_*\))?", flatten(code[start.start() :])
-            )
-            assert parts
-            whole = code[start.start() :][: parts.end()]
-            known = scope.lookup(start[0]) if scope else None
-            is_array = "%" in whole or (known[1].is_array if known else bool(parts[1]))
-            if is_array and self.variable_in(whole, line, trusting=False):
-                found.append(whole[: parts.start(1)] if parts[1] else whole)
-        return list(dict.fromkeys(found))
