@@ -494,6 +494,7 @@ def test_such_a_routine_compiles_against_serialbox_too(project):
     assert project.sh("./real").stdout.split() == ["5"]
 
 
+@pytest.mark.gfortran
 def test_what_cannot_be_read_into_is_named(project):
     assert written_then_read(
         project, INTERFACES.replace("act(x)", "act(VALUE.)"), "read-perturb"

@@ -236,7 +236,7 @@ contains
   ! call takes the compiler long.
 
   ! As fortap_text, for other types. gfortran would lose a deferred length on this way.
-  subroutine fortap_variable(name, traits, data_kind, data, lower)
+  recursive subroutine fortap_variable(name, traits, data_kind, data, lower)
     character(*), intent(in) :: name, traits
     integer(c_int64_t), value :: data_kind
     integer(c_int64_t), intent(in), optional :: lower(*)
@@ -245,7 +245,7 @@ contains
   end subroutine
 
   ! Data of derived type. While fortap_probing, pass the element at fortap_index.
-  pure subroutine fortap_object(name, traits, type_name, lower, extent)
+  pure recursive subroutine fortap_object(name, traits, type_name, lower, extent)
     character(*), intent(in) :: name, traits, type_name
     integer(c_int64_t), intent(in), optional :: lower(:), extent(*)
     if (present(lower)) then
@@ -261,7 +261,7 @@ contains
     fortap_next = next(name, traits)
   end function
 
-  pure subroutine fortap_element(element)
+  pure recursive subroutine fortap_element(element)
     class(*), intent(in) :: element
     integer(c_int64_t) :: number, bytes
 
@@ -303,7 +303,7 @@ contains
   end subroutine
 
   ! As fortap_element, for data that the runtime may change or come back to.
-  subroutine fortap_part(element)
+  recursive subroutine fortap_part(element)
     class(*), target :: element
     call fortap_element(element)
   end subroutine

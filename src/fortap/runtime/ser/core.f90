@@ -167,7 +167,7 @@ contains
     print '(3a)', 'A serializer of fortap in mode ', fs_serializer_openmode(serializer), '; `fortap ls` lists its contents.'
   end subroutine
 
-  subroutine fs_create_savepoint(savepointname, savepoint)
+  recursive subroutine fs_create_savepoint(savepointname, savepoint)
     character(*), intent(in) :: savepointname
     type(t_savepoint), intent(inout) :: savepoint
     call ser_savepoint(savepoint%state, savepointname, logical(numbers_savepoints, c_bool))
@@ -188,11 +188,11 @@ contains
     call ser_switch(0)
   end subroutine
 
-  logical function fs_is_serialization_on()
+  recursive logical function fs_is_serialization_on()
     fs_is_serialization_on = ser_is_on()
   end function
 
-  subroutine add_halos(serializer, fieldname, minus, plus)
+  recursive subroutine add_halos(serializer, fieldname, minus, plus)
     type(t_serializer), intent(in) :: serializer
     character(*), intent(in) :: fieldname
     integer, intent(in), optional :: minus(:), plus(:)
@@ -200,7 +200,7 @@ contains
     if (present(plus)) call add_for_axes(serializer, fieldname, 'plushalosize', plus)
   end subroutine
 
-  subroutine add_for_axes(serializer, fieldname, key, values)
+  recursive subroutine add_for_axes(serializer, fieldname, key, values)
     type(t_serializer), intent(in) :: serializer
     character(*), intent(in) :: fieldname, key
     integer, intent(in) :: values(:)
@@ -287,7 +287,7 @@ contains
   end function
 
   ! The program's default real need not be the one that this was compiled with.
-  real(c_double) function as_double(number)
+  recursive real(c_double) function as_double(number)
     class(*), intent(in), optional :: number
     as_double = 0
     if (.not. present(number)) return

@@ -71,7 +71,7 @@ contains
     ppser_mode = mode
   end subroutine
 
-  integer function ppser_get_mode()
+  recursive integer function ppser_get_mode()
     ppser_get_mode = ppser_mode
   end function
 

@@ -42,7 +42,7 @@
 
 contains
 
-  subroutine write_field(serializer, savepoint, fieldname, field, minushalos, plushalos)
+  recursive subroutine write_field(serializer, savepoint, fieldname, field, minushalos, plushalos)
     type(t_serializer), intent(in) :: serializer
     type(t_savepoint), intent(in) :: savepoint
     character(*), intent(in) :: fieldname
@@ -53,7 +53,7 @@ contains
   end subroutine
 
   ! The field has no INTENT, so that the read branch of a directive compiles whatever it names.
-  subroutine read_field(serializer, savepoint, fieldname, field, rperturb)
+  recursive subroutine read_field(serializer, savepoint, fieldname, field, rperturb)
     type(t_serializer), intent(in) :: serializer
     type(t_savepoint), intent(in) :: savepoint
     character(*), intent(in) :: fieldname
@@ -62,7 +62,7 @@ contains
     call ser_read(serializer%serializer_ptr, savepoint%state, fieldname, TYPE_NAME, field, as_double(rperturb))
   end subroutine
 
-  subroutine write_level(serializer, savepoint, fieldname, field, k, k_size, mode, minushalos, plushalos)
+  recursive subroutine write_level(serializer, savepoint, fieldname, field, k, k_size, mode, minushalos, plushalos)
     type(t_serializer), intent(in) :: serializer
     type(t_savepoint), intent(in) :: savepoint
     character(*), intent(in) :: fieldname
@@ -74,35 +74,35 @@ contains
   end subroutine
 
 #ifndef NO_METADATA
-  subroutine add_to_serializer(serializer, key, val)
+  recursive subroutine add_to_serializer(serializer, key, val)
     type(t_serializer), intent(in) :: serializer
     character(*), intent(in) :: key
     FIELD, intent(in) :: val
     call add_to_field(serializer, '', key, val)
   end subroutine
 
-  subroutine add_to_field(serializer, fieldname, key, val)
+  recursive subroutine add_to_field(serializer, fieldname, key, val)
     type(t_serializer), intent(in) :: serializer
     character(*), intent(in) :: fieldname, key
     FIELD, intent(in) :: val
     call ser_inform(serializer%serializer_ptr, fieldname, key, TYPE_NAME, val)
   end subroutine
 
-  subroutine add_to_savepoint(savepoint, key, val)
+  recursive subroutine add_to_savepoint(savepoint, key, val)
     type(t_savepoint) :: savepoint ! with no INTENT, as Serialbox takes it for INTENT(IN)
     character(*), intent(in) :: key
     FIELD, intent(in) :: val
     call ser_label(savepoint%state, key, TYPE_NAME, val)
   end subroutine
 
-  subroutine get_from_serializer(serializer, key, val)
+  recursive subroutine get_from_serializer(serializer, key, val)
     type(t_serializer), intent(in) :: serializer
     character(*), intent(in) :: key
     FIELD, intent(out) :: val
     call get_from_field(serializer, '', key, val)
   end subroutine
 
-  subroutine get_from_field(serializer, fieldname, key, val)
+  recursive subroutine get_from_field(serializer, fieldname, key, val)
     type(t_serializer), intent(in) :: serializer
     character(*), intent(in) :: fieldname, key
     FIELD, intent(out) :: val
@@ -110,7 +110,7 @@ contains
     found = ser_info(serializer%serializer_ptr, fieldname, key, TYPE_NAME, val, .false._c_bool)
   end subroutine
 
-  subroutine get_from_savepoint(savepoint, key, val)
+  recursive subroutine get_from_savepoint(savepoint, key, val)
     type(t_savepoint), intent(in) :: savepoint
     character(*), intent(in) :: key
     FIELD, intent(out) :: val
