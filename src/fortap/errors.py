@@ -2,7 +2,7 @@
 
 import sys
 from collections.abc import Iterable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 
 class Location(NamedTuple):
@@ -47,6 +47,18 @@ def suggestion(word: str, known: Iterable[str], cutoff: float = 0.5) -> str:
 
     nearest = difflib.get_close_matches(word, sorted(set(known)), n=5, cutoff=cutoff)
     return f"Nearest: {', '.join(nearest)}." if nearest else ""
+
+
+def optional(module: str, extra: str) -> Any:
+    """Imports a module that needs the packages of one of fortap's extras."""
+    from importlib import import_module
+
+    try:
+        return import_module(module)
+    except ModuleNotFoundError as error:
+        package = str(error.name).partition(".")[0]
+        remedy = f"Install it, or fortap with its extra: pip install '.[{extra}]'"
+        raise FortapError(f"this needs the {package} package", remedy) from None
 
 
 def counted(number: int, noun: str) -> str:

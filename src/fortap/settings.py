@@ -27,6 +27,8 @@ class Scoped(NamedTuple):
 class Settings(NamedTuple):
     routine: tuple[str, ...] = ()
     granule: tuple[str, ...] = ()
+    stencils: bool = False
+    stencil_package: tuple[str, ...] = ()
     calls: str = ""
     when: tuple[Scoped, ...] = ()
     meta: tuple[Scoped, ...] = ()
@@ -46,6 +48,14 @@ class Settings(NamedTuple):
     @property
     def names_routines(self) -> bool:
         return bool(self.routine or self.granule)
+
+    @property
+    def captures_stencils(self) -> bool:
+        return self.stencils or bool(self.stencil_package)
+
+    @property
+    def captures(self) -> bool:
+        return self.names_routines or self.captures_stencils
 
 
 _SCOPED = ("when", "meta", "extent")
@@ -123,7 +133,7 @@ def _flags(texts: list[str], base: str) -> tuple[str, ...]:
 
 
 def _value(key: str, given: object, base: str) -> object:
-    if key in ("all_components", "ser"):
+    if key in ("all_components", "ser", "stencils"):
         if not isinstance(given, bool):
             raise FortapError(f"{key.replace('_', '-')} must be true or false")
         return given
@@ -142,6 +152,12 @@ def _value(key: str, given: object, base: str) -> object:
         return tuple(_scoped(key, text) for text in texts)
     if key in ("source", "granule"):
         return tuple(os.path.normpath(os.path.join(base, text)) if base else text for text in texts)
+    if key == "stencil_package":  # a module's name, or a path
+        is_path = [text.endswith(".py") or "/" in text for text in texts]
+        return tuple(
+            os.path.abspath(os.path.join(base, t)) if p else t
+            for t, p in zip(texts, is_path, strict=True)
+        )
     if key == "routine":
         for text in texts:
             if not re.fullmatch(_ROUTINE, text.strip(), re.A):

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 from fortap.build.copies import portable_flags
 from fortap.build.runtime import SER_MODULES
+from fortap.capture.frontends.stencil.planning import Stencil, all_stencils, stencil_warnings
 from fortap.capture.instrument import Build, Duties, duties_for, instrument
 from fortap.capture.targets import Target, all_targets, warnings_for
 from fortap.errors import FortapError, say
@@ -32,23 +33,34 @@ class Job(NamedTuple):
     names: dict[str, str]  # of each source file, below its SOURCE
     types: Types
     targets: list[Target]
+    stencils: Sequence[Stencil] = ()
 
     @property
     def program(self) -> Program:
         return self.types.program
 
     def warn(self) -> None:
-        for warning in warnings_for(self.targets, self.program):
+        for warning in [
+            *warnings_for(self.targets, self.program),
+            *stencil_warnings(self.stencils),
+        ]:
             say(warning)
 
     def rewritten(self, mains: Sequence[str], **build: Any) -> dict[str, bytes]:
         """The files that the targets or their `!$ser` directives change, and those of `mains`."""
         flags = self.program.flags
         expanded = [s.path for s in self.program.index if may_have_directives(s.path, flags)]
-        others = [*(mains if self.targets else []), *expanded]
-        duties = {os.path.realpath(path): Duties() for path in others} | duties_for(self.targets)
+        others = [*(mains if self.targets or self.stencils else []), *expanded]
+        duties = {os.path.realpath(path): Duties() for path in others} | duties_for(
+            self.targets, self.stencils
+        )
         # With several main programs, there is no telling which routines each is linked with.
         plans = [target.region.name for target in self.targets] if len(mains) == 1 else []
+        plans += [
+            own.stencils[0].region.name
+            for own in duties.values()
+            if own.stencils and len(mains) == 1
+        ]
         how = Build(portable_flags(self.fflags), plans=plans, **build)
         return {
             summary.path: result.text
@@ -67,7 +79,7 @@ def _settings(given: dict[str, Any]) -> Settings:
     """The file applies only if the command line names no routine: then flags override it."""
     given = {key: value for key, value in given.items() if value not in (None, ())}
     settings = make_settings(given)
-    if not settings.names_routines and not settings.ser and (path := find_config(".")):
+    if not settings.captures and not settings.ser and (path := find_config(".")):
         say(f"reading {path}")
         settings = read_config(path)._replace(**{key: getattr(settings, key) for key in given})
     return settings
@@ -106,12 +118,17 @@ def plan_job(
 ) -> Job:
     settings = _settings(given)
     words = [*settings.fflags, *flag_words(defines, includes, fflags)]
-    if settings.ser or (ser_by_default and not settings.names_routines):
+    if settings.ser or (ser_by_default and not settings.captures):
         words.append(SERIALIZE)
-    remedy = f"Give --routine NAME, --granule FILE or --ser, or write them in {CONFIG_NAME}."
-    if not settings.names_routines and not read_flags(words).ser:
+    remedy = (
+        f"Give --routine NAME, --granule FILE, --stencils or --ser, or write them in {CONFIG_NAME}."
+    )
+    if not settings.captures and not read_flags(words).ser:
         raise FortapError("nothing to capture", remedy)
     job = job_for(settings, words, fortran_compiler(), output)
-    if not settings.names_routines:
-        _check_serializes(job, remedy.replace(", --granule FILE or --ser", " or --granule FILE"))
-    return job._replace(targets=all_targets(Analysis(job.types), settings))
+    if not settings.captures:
+        _check_serializes(job, remedy.replace(", --stencils or --ser", " or --stencils"))
+    stencils = all_stencils(job.types, settings) if settings.captures_stencils else []
+    return job._replace(
+        targets=all_targets(Analysis(job.types), settings, stencils), stencils=stencils
+    )

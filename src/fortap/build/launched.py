@@ -14,6 +14,7 @@ from fortap.build.linking import link_inputs, symbols_in, tie_together
 from fortap.build.planning import program_for
 from fortap.build.roster import Roster, may_hold_target
 from fortap.build.runtime import Runtime, runtime_for, sources_digest
+from fortap.capture.frontends.stencil.planning import Planner, stencil_warnings
 from fortap.capture.instrument import Build, Duties, Rewritten, instrument
 from fortap.capture.targets import targets_in, warnings_for
 from fortap.errors import FortapError, say
@@ -22,7 +23,7 @@ from fortap.model.types import Types
 from fortap.model.usage import Analysis
 from fortap.settings import Settings
 from fortap.source.flags import Flags
-from fortap.source.search import may_have_directives
+from fortap.source.search import may_have_directives, may_have_stencils
 
 
 def _plan_id(settings: Settings) -> str:
@@ -40,6 +41,13 @@ def _recorded_flags(command: Command, others: Flags) -> list[str]:
     return own + [macro for macro in others.macros if macro not in own]
 
 
+def _must_be_read(path: str, settings: Settings, flags: Flags) -> bool:
+    has_stencils = settings.captures_stencils and may_have_stencils(path, flags)
+    return (
+        has_stencils or may_hold_target(path, settings, flags) or may_have_directives(path, flags)
+    )
+
+
 def _rewrite(
     command: Command, paths: list[str], program: Program, settings: Settings, roster: Roster
 ) -> dict[str, Rewritten]:
@@ -50,20 +58,28 @@ def _rewrite(
         try:
             program.source(path)
         except FortapError:
-            if may_hold_target(path, settings, command.flags) or may_have_directives(
-                path, command.flags
-            ):
+            if _must_be_read(path, settings, command.flags):
                 raise
             continue  # the compiler may well accept it, and the link checks what is missing
         targets[path] = targets_in(analysis, path, settings)
     planned = [target for found in targets.values() for target in found]
     for warning in warnings_for(planned, program) if planned else ():
         say(warning)
+    planner = Planner(analysis.types, settings)
+    stencils = {
+        path: planner.stencils_in(path) if settings.captures_stencils else [] for path in targets
+    }
+    for warning in stencil_warnings([s for found in stencils.values() for s in found]):
+        say(warning)
     owners = {(o.kind, o.name) for target in planned for o in target.region.owners} | roster.owners
     return {
         path: result
         for path, found in targets.items()
-        if (result := instrument(path, Duties(found, owners), analysis.types, settings, build))
+        if (
+            result := instrument(
+                path, Duties(found, owners, stencils[path]), analysis.types, settings, build
+            )
+        )
     }
 
 

@@ -29,7 +29,7 @@ from fortap.settings import (
     read_config,
 )
 from fortap.source.flags import SERIALIZE
-from fortap.source.search import may_be_main, may_have_directives
+from fortap.source.search import may_be_main, may_have_directives, may_have_stencils
 
 _MAKES_NO_CODE = frozenset(
     {"-E", "-M", "-MM", "-fsyntax-only", "-syntax-only", "--version", "-###"}
@@ -66,7 +66,7 @@ def _settings(command: Command) -> Settings | None:
     for start in (".", *(os.path.dirname(source) for source in command.sources)):
         if path := find_config(start):
             settings = _read_once(path)
-            if not settings.names_routines and not settings.ser and not command.flags.ser:
+            if not settings.captures and not settings.ser and not command.flags.ser:
                 remedy = 'Add a line such as: routine = ["relax"]'
                 raise FortapError(f"{path} names nothing to capture", remedy)
             return settings
@@ -113,6 +113,13 @@ def launch(words: list[str]) -> int:
         Roster(),
         [s for s in command.sources if may_have_directives(s, command.flags)],
     )
+    if settings and settings.captures_stencils:
+        # The main program's hook makes a run even if no stencil is reached.
+        candidates = [
+            s
+            for s in command.sources
+            if s in candidates or may_have_stencils(s, command.flags) or may_be_main(s)
+        ]
     if settings and settings.names_routines and command.sources:
         roster = roster_for(command, settings)
         remember_built(command.sources, roster)

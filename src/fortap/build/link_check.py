@@ -6,11 +6,13 @@ from collections.abc import Iterable, Iterator, Mapping
 from fortap.build.linking import unit_of
 from fortap.capture import symbols
 from fortap.capture.frontends.granule import has_granule_name
+from fortap.capture.frontends.stencil.directives import stencil_pairs
 from fortap.capture.targets import ambiguous, definitions_of
 from fortap.errors import FortapError, Location, say
 from fortap.model.index import Definition
 from fortap.model.program import Program
 from fortap.settings import CONFIG_NAME, Settings
+from fortap.source.search import may_have_stencils
 
 _REBUILD = "Touch that source file, or run `make clean`, and build again."
 _THROUGH = "It must be compiled through `fortap fc`"
@@ -49,6 +51,8 @@ def check_inputs(
         if stamps:
             say(f"warning: no {CONFIG_NAME} to check {output} against; name it in FORTAP_CONFIG")
         return
+    if settings.captures_stencils:
+        _check_stencils(stamps, units, program, output)
     held = {name for stamp in stamps for name in (stamp.routine, stamp.short_name)}
     unsure = [r for r in settings.routine if symbols.short_hash(r.lstrip(":")) not in held]
     for request, found in definitions_of(program, unsure).items() if unsure else ():
@@ -65,6 +69,26 @@ def check_inputs(
             if has_granule_name(d.name) and os.path.realpath(d.where.path) == real
         ]
         _check_not_linked(inside, held, units, output)
+
+
+def _check_stencils(
+    stamps: Iterable[symbols.Stamp], units: set[str], program: Program, output: str
+) -> None:
+    """A file's stamp is named for the first of its stencils that the defines leave in it."""
+    held = {stamp.short_name for stamp in stamps}
+    for summary in program.index:
+        if may_have_stencils(summary.path, program.flags) and not summary.problem:
+            names = [
+                symbols.stencil_name(start.name)
+                for start, _ in stencil_pairs(program.source(summary.path))
+            ]
+            is_linked = any(d.name.partition("::")[0] in units for d in summary.definitions)
+            if names and is_linked and held.isdisjoint(map(symbols.short_hash, names)):
+                raise FortapError(
+                    f"stale object: its stencils are linked into {output} without instrumentation",
+                    f"{_REBUILD} {_THROUGH}.",
+                    Location(summary.path),
+                )
 
 
 def _check_not_linked(

@@ -24,6 +24,7 @@ _HEADER = "ISO_Fortran_binding.h"
 _FORTRAN = (
     "fortap_runtime.f90",
     "fortap_serialbox.f90",
+    "fortap_stencil.F90",
     "ser/core.f90",
     "ser/typed.F90",
     "ser/directives.f90",

@@ -7,7 +7,8 @@ from typing import Any
 from fortap.capture.backends.native.replay import obstacle
 from fortap.capture.frontends.members import member
 from fortap.capture.frontends.state import State
-from fortap.capture.plan import Field, LeftOut, Savepoint, Test, leaves
+from fortap.capture.frontends.stencil.planning import Stencil
+from fortap.capture.plan import Field, LeftOut, Region, Savepoint, Test, leaves
 from fortap.capture.targets import Target
 from fortap.model.scope import Scope
 from fortap.model.symbols import Symbol
@@ -120,9 +121,40 @@ def _savepoint(savepoint: Savepoint, state: State) -> dict[str, Any]:
     return {"name": savepoint.name, "fields": fields, "left_out": left_out | state.gaps}
 
 
+def describe_stencil(stencil: Stencil, settings: Settings) -> dict[str, Any]:
+    region, savepoints = stencil.region, []
+    for savepoint in (region.start, region.end):
+        found = list(leaves(savepoint.contents))
+        fields = [
+            _field(v.name, v, tests, v.reference, "")
+            for v, tests in found
+            if isinstance(v, Field) and not v.hidden
+        ]
+        left_out = {item.name: item.reason for item, _ in found if isinstance(item, LeftOut)}
+        savepoints.append({"name": savepoint.name, "fields": fields, "left_out": left_out})
+    return _region(region, settings) | {
+        "notes": region.notes,
+        "unseen": {},
+        "callees": [],
+        "savepoints": savepoints,
+    }
+
+
+def _region(region: Region, settings: Settings) -> dict[str, Any]:
+    calls = settings.calls or ("the first that meets the condition" if region.when else "the first")
+    return {
+        "name": region.name,
+        "file": region.where.path,
+        "line": region.where.line,
+        "calls": calls + (f", for each {region.grid.code}" if region.grid else ""),
+        "when": region.when and region.when.code,
+        "rank": region.rank and region.rank.code,
+        "meta": {key: value.code for key, value in (*region.meta, *region.end_meta)},
+    }
+
+
 def describe(target: Target, settings: Settings) -> dict[str, Any]:
     routine, region, state = target
-    calls = settings.calls or ("the first that meets the condition" if region.when else "the first")
     notes = list(region.notes)
     if state.usage.does_io:
         notes.append(
@@ -132,14 +164,7 @@ def describe(target: Target, settings: Settings) -> dict[str, Any]:
         notes.append("it calls MPI; handles of communicators and requests cannot be restored")
     if why_not := obstacle(routine, region):
         notes.append(f"it cannot be replayed: {why_not}")
-    return {
-        "name": region.name,
-        "file": region.where.path,
-        "line": region.where.line,
-        "calls": calls + (f", for each {region.grid.code}" if region.grid else ""),
-        "when": region.when and region.when.code,
-        "rank": region.rank and region.rank.code,
-        "meta": {key: value.code for key, value in region.meta},
+    return _region(region, settings) | {
         "notes": notes,
         "unseen": {what: str(where) for what, where in state.usage.unseen.items()},
         "callees": [scope.name for scope in state.usage.routines[1:]],

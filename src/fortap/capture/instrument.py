@@ -1,5 +1,6 @@
 """From what one file must do for the capture to its new text."""
 
+import itertools
 import os
 import shlex
 from collections.abc import Iterable, Sequence
@@ -11,11 +12,13 @@ from fortap.capture.backends.choice import backend_code
 from fortap.capture.backends.native.owners import saved_hook, state_procedures
 from fortap.capture.backends.native.plans import links, marker, plan_procedure
 from fortap.capture.backends.native.replay import obstacle, replay_code
-from fortap.capture.backends.native.savepoints import capture_hook
+from fortap.capture.backends.native.savepoints import capture_hook, stencil_code
 from fortap.capture.backends.native.writer import Procedures, Writer, block, if_
 from fortap.capture.frontends.granule import given_for
 from fortap.capture.frontends.ser.calls import Options
 from fortap.capture.frontends.ser.expand import expand
+from fortap.capture.frontends.stencil.planning import Stencil
+from fortap.capture.plan import Region
 from fortap.capture.site import site_text
 from fortap.capture.targets import Target
 from fortap.errors import FortapError
@@ -24,9 +27,11 @@ from fortap.model.types import Types
 from fortap.rewrite.defines import defines_guard
 from fortap.rewrite.edits import Edit, Insert, Place
 from fortap.rewrite.folding import Form, fold, literal
-from fortap.rewrite.hooks import Hook, hook_edits, module_edits, start_edit
+from fortap.rewrite.hooks import Hook, hook_edits, module_edits, start_edit, use_edit
 from fortap.rewrite.render import render
+from fortap.rewrite.spans import span_edits
 from fortap.settings import Settings
+from fortap.source.directives import may_use_openacc
 from fortap.source.verbatim import mentions_ser
 
 
@@ -36,6 +41,7 @@ class Duties:
 
     targets: list[Target] = field(default_factory=list)
     owners: set[tuple[str, str]] = field(default_factory=set)  # kind and scope
+    stencils: list[Stencil] = field(default_factory=list)
 
 
 class Build(NamedTuple):
@@ -53,9 +59,11 @@ class Rewritten(NamedTuple):
     symbols: list[str]  # of the generated procedures
 
 
-def duties_for(targets: Iterable[Target]) -> dict[str, Duties]:
+def duties_for(targets: Iterable[Target], stencils: Iterable[Stencil] = ()) -> dict[str, Duties]:
     """By each file's real path."""
     duties: dict[str, Duties] = {}
+    for source, found in itertools.groupby(stencils, lambda stencil: stencil.scope.source):
+        duties[os.path.realpath(source.path)] = Duties(stencils=list(found))
     for target in targets:
         duties.setdefault(os.path.realpath(target.routine.source.path), Duties()).targets.append(
             target
@@ -82,6 +90,8 @@ def instrument(
             file.place(scope, state_procedures(scope, types))
         if scope.unit.kind == "program":
             file.add_main(scope, duties.targets)
+    if duties.stencils:
+        file.add_stencils(duties.stencils)
     source = types.program.source(path)
     acts = source.flags.ser and not (build.by_user and settings.backend == "pp_ser")
     # An edit, though empty, brings an include's directives into this file.
@@ -117,6 +127,7 @@ class _File:
     touched: list[Scope] = field(default_factory=list)
     hooks: list[Hook] = field(default_factory=list)
     edits: list[Edit] = field(default_factory=list)
+    late_edits: list[Edit] = field(default_factory=list)  # after any USE at the same place
     in_modules: dict[Scope, Procedures] = field(default_factory=dict)
     external: list[str] = field(default_factory=list)
     directives: list[str] = field(default_factory=list)  # external too, but they need expanding
@@ -138,22 +149,8 @@ class _File:
     def add_target(self, target: Target) -> None:
         routine, region, state = target
         settings, plan_id, scope = self.settings, self.build.plan_id, routine.scope
-        exports = settings.backend != "native"
-        site = site_text(
-            routine=region.name,
-            calls=settings.calls,
-            when="yes" if region.when else "",
-            store=settings.store,
-            ranks=settings.ranks,
-            rank_from="yes" if region.rank else "",
-            plan=plan_id,
-            symbol=symbols.plan_symbol(region.name),
-            state="yes"
-            if region.owners or settings.exclude or state.host_variables or exports
-            else "",
-            prefix=settings.prefix,
-            backend=settings.backend if exports else "",
-        )
+        has_state = bool(region.owners or settings.exclude or state.host_variables)
+        site = self._site(region, scope, region, has_state)
         self.touched.append(scope)
         self.hooks.append(capture_hook(routine, region, site))
         why_not = obstacle(routine, region)
@@ -181,14 +178,58 @@ class _File:
         )
         owners = [symbols.owner_symbol("state", o.name) for o in region.owners if o.kind == "state"]
         linked = [entry] * bool(entry) + ([] if plan_id else owners)
-        planner = Writer(scope)
-        *more, procedure = backend_code(planner, region, settings.backend)
-        self.external += plan_procedure(planner, region, site + about, linked, (more[0], more[1]))
-        (self.directives if settings.backend == "pp_ser" else self.external).extend(procedure)
-        if plan_id:
+        self._add_plan(scope, [region], site + about, linked, region.name)
+
+    def _site(
+        self, region: Region, scope: Scope, planned: Region, has_state: bool, **more: str
+    ) -> str:
+        settings = self.settings
+        exports = settings.backend != "native"
+        return site_text(
+            routine=region.name,
+            calls=settings.calls,
+            when="yes" if region.when else "",
+            store=settings.store,
+            ranks=settings.ranks,
+            rank_from="yes" if region.rank else "",
+            plan=self.build.plan_id,
+            symbol=symbols.plan_symbol(planned.name),
+            state="yes" if has_state or exports else "",
+            prefix=settings.prefix,
+            backend=settings.backend if exports else "",
+            openacc="yes" if may_use_openacc(scope.source) else "",
+            **more,
+        )
+
+    def _add_plan(
+        self, scope: Scope, regions: list[Region], text: str, linked: list[str], stamped: str
+    ) -> None:
+        planner, backend, region = Writer(scope), self.settings.backend, regions[0]
+        declarations, statements, procedure = backend_code(planner, regions, backend)
+        self.external += plan_procedure(planner, region, text, linked, (declarations, statements))
+        (self.directives if backend == "pp_ser" else self.external).extend(procedure)
+        if self.build.plan_id:
             needs = (symbols.needs_symbol(region.name, o) for o in region.owners)
-            for symbol in (symbols.stamp_symbol(plan_id, region.name), *needs):
+            for symbol in (symbols.stamp_symbol(self.build.plan_id, stamped), *needs):
                 self.external += marker(symbol)
+
+    def add_stencils(self, stencils: list[Stencil]) -> None:
+        """They share one plan, as it holds nothing but the backend."""
+        first, writers, sites = stencils[0], dict[Scope, Writer](), []
+        for stencil in stencils:
+            scope, region = stencil.scope, stencil.region
+            writer = writers.setdefault(scope, Writer(scope, module="fortap_stencil_1"))
+            sites.append(
+                self._site(
+                    region, scope, first.region, False, stencil=stencil.name, dims=stencil.dims
+                )
+            )
+            start, end = stencil_code(writer, region, sites[-1], stencil.span.as_team)
+            self.late_edits += span_edits(scope.source, stencil.span, start, end)
+        self.edits[:0] = [use_edit(scope, writer.uses()) for scope, writer in writers.items()]
+        self.touched += writers
+        stamped = f"{first.region.name}::{symbols.stencil_name(first.name)}"
+        self._add_plan(first.scope, [stencil.region for stencil in stencils], sites[0], [], stamped)
 
     def add_main(self, main: Scope, targets: list[Target]) -> None:
         try:
@@ -214,7 +255,7 @@ class _File:
         self.edits.append(start_edit(main, block(writer.uses(), code)))
 
     def all_edits(self) -> list[Edit]:
-        edits = [*self.edits, *hook_edits(self.hooks)]
+        edits = [*self.edits, *hook_edits(self.hooks), *self.late_edits]
         for module, (access, lines, _) in self.in_modules.items():
             edits += module_edits(module, access, lines)
         return edits

@@ -45,6 +45,16 @@ class Field:
 
 
 @dataclass(frozen=True)
+class Value(Field):
+    """An expression from a directive. Where unknown, its type is empty and its rank None."""
+
+    is_component: bool = False  # of each element of an array
+    is_whole: bool = False  # an array with bounds of its own
+    # For a section, each dimension's first index; or the array and the dimension that have it.
+    lower: tuple[str | tuple[str, int], ...] = ()
+
+
+@dataclass(frozen=True)
 class LeftOut:
     name: str
     reason: str
@@ -115,6 +125,7 @@ class Region:
     in_sight: tuple[Root, ...] = ()  # for the fields of `start` and `end`
     owners: tuple[Owner, ...] = ()
     communicates: bool = False
+    end_meta: tuple[tuple[str, Expression], ...] = ()  # what the region itself may change
 
 
 def leaves(items: tuple[Item, ...]) -> Iterator[tuple[Field | LeftOut, tuple[Test, ...]]]:

@@ -48,6 +48,11 @@ def stamp_symbol(plan_id: str, routine: str) -> str:
     return f"fortap_stamp_{plan_id}_{short_hash(routine)}_{short_hash(routine.rpartition('::')[2])}"
 
 
+def stencil_name(name: str) -> str:
+    """What a stamp calls a stencil, apart from any routine."""
+    return f"stencil {name.lower()}"
+
+
 def stamp_in(symbol: str) -> Stamp | None:
     found = re.fullmatch(r"fortap_stamp_(\w+)_(\w{15})_(\w{15})", symbol)
     return Stamp(*found.groups()) if found else None

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from fortap.capture.frontends.granule import given_for, is_granule_routine, plan_routine
 from fortap.capture.frontends.state import State
+from fortap.capture.frontends.stencil.planning import Stencil, applies
 from fortap.capture.plan import LeftOut, Region, leaves
 from fortap.errors import FortapError, Location, suggestion
 from fortap.model.index import Definition
@@ -122,10 +123,12 @@ def requested_paths(program: Program, settings: Settings) -> list[str]:
     return list(dict.fromkeys(paths))
 
 
-def all_targets(analysis: Analysis, settings: Settings) -> list[Target]:
+def all_targets(
+    analysis: Analysis, settings: Settings, stencils: Sequence[Stencil] = ()
+) -> list[Target]:
     paths = requested_paths(analysis.types.program, settings)
     targets = [t for path in paths for t in targets_in(analysis, path, settings)]
-    _check_settings_are_used([target.routine for target in targets], settings)
+    _check_settings_are_used([target.routine for target in targets], stencils, settings)
     for option in ("include", "exclude"):
         for pattern in getattr(settings, option):
             if not any(pattern in target.state.matched for target in targets):
@@ -144,13 +147,17 @@ def ambiguous(request: str, found: Sequence[tuple[str, str]]) -> FortapError:
     return FortapError(f"{request.lstrip(':')} names more than one routine", f"{remedy}:{listed}")
 
 
-def _check_settings_are_used(routines: list[Routine], settings: Settings) -> None:
+def _check_settings_are_used(
+    routines: list[Routine], stencils: Sequence[Stencil], settings: Settings
+) -> None:
     for option in ("when", "meta", "extent"):
         for entry in getattr(settings, option):
             reached = [routine for routine in routines if given_for(routine, (entry,))]
+            if option != "extent" and any(applies(entry, s.name, s.scope) for s in stencils):
+                continue
             if not reached:
                 raise FortapError(
-                    f"--{option} is for {entry.routine}, which is not captured",
+                    f"--{option} is for {entry.routine or 'a routine'}, which is not captured",
                     suggestion(entry.routine, (routine.header.name for routine in routines), 0),
                 )
             sized = [s.name for routine in reached for s in routine.arguments if s.takes_extent]

@@ -46,26 +46,12 @@ def tolerance_options(command: Callable[..., int]) -> Callable[..., int]:
     )(command)
 
 
-def _line(found: Difference) -> str:
-    if found.kind != "values":
-        return f"{found.field}: {found.detail}" if found.field else found.detail
-    a, b = (
-        repr(v.tolist().rstrip()) if getattr(v, "dtype", "") and v.dtype.kind in "SU" else str(v)
-        for v in found.values
-    )
-    values = f"{a} against {b}" + ("" if found.error is None else f" (off by {found.error:.3g})")
-    if not found.index:
-        return f"{found.field}: {values}"
-    element = f"{found.field}({','.join(map(str, found.index))})"
-    return f"{found.field}: {found.count} of {found.total} differ; worst {element}: {values}"
-
-
 def print_differences(report: Report, everything: bool, titles: bool = True) -> None:
     previous = None
     for found in report.differences[: None if everything else _SHOWN]:
         if titles and found.savepoint != previous:
             print(f"{'' if previous else 'first difference: '}{found.savepoint}")
-        print(f"  {_line(found)}")
+        print(f"  {found.message}")
         if found.unset:
             print(f"    {found.unset} are as on entry in both runs; --ignore-unset passes them")
         previous = found.savepoint
@@ -101,4 +87,4 @@ def _json(found: Difference) -> dict[str, Any]:
             "b": found.values[1],
             "error": found.error,
         }
-    return about | {"message": _line(found)}
+    return about | {"message": found.message}

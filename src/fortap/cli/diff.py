@@ -3,7 +3,7 @@ import click
 from fortap.cli.comparing import apart_from, print_differences, report_json, tolerance_options
 from fortap.cli.printing import json_option, print_json
 from fortap.cli.stores import opened, rank_option
-from fortap.errors import FortapError, counted
+from fortap.errors import FortapError, counted, optional, say
 from fortap.store.diff import Options, Report, diff
 
 
@@ -24,6 +24,8 @@ def _verdict(report: Report) -> str:
 @click.option("--ignore-unset", is_flag=True, help="Pass intent(out) elements that did not change.")
 @click.option("--all", "everything", is_flag=True, help="Show every difference.")
 @click.option("--prefix", multiple=True, help="The captures' prefix; twice, that of A and of B.")
+@click.option("--html", metavar="FILE", help="Also write a page with pictures of the differences.")
+@click.option("--scheduler", metavar="ADDRESS", help="Compare on the workers of this Dask cluster.")
 @rank_option
 @json_option
 def command(
@@ -33,6 +35,8 @@ def command(
     ignore_unset: bool,
     ignore: list[str],
     everything: bool,
+    html: str | None,
+    scheduler: str | None,
     rank: int | None,
     prefix: tuple[str, ...],
     as_json: bool,
@@ -46,12 +50,17 @@ def command(
         raise click.UsageError("Give --prefix once for both captures, or once for each.")
     first, second = (prefix[0], prefix[-1]) if prefix else (None, None)
     stores = opened(a, rank, first), opened(b, rank, second)
-    report = diff(*stores, Options(tolerances, pair_by, ignore_unset, ignore))
+    page = optional("fortap.pictures.page", "plot") if html else None
+    spread = optional("fortap.store.cluster", "dask").spread_over(scheduler) if scheduler else None
+    report = diff(*stores, Options(tolerances, pair_by, ignore_unset, ignore), spread)
     if report.equal and any(store.problems for store in stores):
         raise FortapError(
             f"a capture is incomplete; what is whole ({report.savepoints:,} savepoints) is equal",
             "Capture again to compare the rest.",
         )
+    if page:
+        page.write_page(html, *stores, report, _verdict(report))
+        say(f"wrote {html}")
     if as_json:
         print_json({"equal": report.equal, "savepoints": report.savepoints} | report_json(report))
     else:

@@ -1,6 +1,6 @@
 import click
 
-from fortap.cli.printing import json_option, print_json, table
+from fortap.cli.printing import json_option, print_json
 from fortap.cli.stores import (
     opened,
     prefix_option,
@@ -9,7 +9,8 @@ from fortap.cli.stores import (
     savepoint_json,
     structure_json,
 )
-from fortap.errors import counted
+from fortap.store.listing import headline, savepoint_lines
+from fortap.tables import table
 
 
 @click.command("ls")
@@ -32,19 +33,8 @@ def command(path: str, short: bool, rank: int | None, prefix: str | None, as_jso
         about = {"path": store.path, "runs": store.runs, "ranks": store.ranks, "meta": store.meta}
         print_json(about | {"problems": store.problems, "savepoints": savepoints})
         return
-    ranks = f" of {counted(len(store.ranks), 'rank')}" if len(store.ranks) > 1 else ""
-    runs = f" (the newest of {len(store.runs)} runs)" if len(store.runs) > 1 else ""
-    print(f"{store.path}: {counted(len(store.savepoints), 'savepoint')}{ranks}{runs}")
+    print(headline(store))
     for line in table((key, f"= {value!r}") for key, value in store.meta.items() if not short):
         print(line)
     for savepoint in store.savepoints:
-        print(savepoint)
-        if not short:
-            records = savepoint.contents.records.values()
-            rows = [(r.name, f"{r.type_name:<11} {r.bounds_text}") for r in records]
-            structures = savepoint.contents.structures.values()
-            rows += [(s.name, f"the same as {s.same}") for s in structures if s.same]
-            rows += [(s.name, f"goes on as {s.alias}") for s in structures if s.alias]
-            rows += [(name, f"no data: {why}") for name, why in savepoint.missing.items()]
-            for line in table(rows):
-                print(line)
+        print(savepoint if short else "\n".join(savepoint_lines(savepoint)))

@@ -12,6 +12,7 @@ Command = TypeVar("Command", bound=Callable[..., Any])
 _REPEATABLE = [
     ("--routine", "NAME", "Capture NAME or MODULE::NAME."),
     ("--granule", "FILE", "Capture the file's *_init and *_run routines."),
+    ("--stencil-package", "PACKAGE", "Match the stencils with the GT4Py programs there."),
     ("--when", "CONDITION", "Only calls for which this Fortran is true."),
     ("--meta", "KEY=EXPRESSION", "Add metadata to the savepoints."),
     ("--extent", "NAME=EXPRESSION", "The last extent of an assumed-size array."),
@@ -35,6 +36,7 @@ _PARAMETERS = [
     click.option(
         "--all-components", is_flag=True, default=None, help="Also those that are not used."
     ),
+    click.option("--stencils", is_flag=True, default=None, help="Capture the !$DSL stencils."),
     click.option("--ser", is_flag=True, default=None, help="Let !$ser directives act."),
 ]
 _COMPILER = [

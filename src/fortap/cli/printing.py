@@ -1,19 +1,12 @@
-"""Tables and JSON for the commands that report."""
+"""JSON for the commands that report."""
 
 import json
 import math
-from collections.abc import Iterable, Sequence
 from typing import Any
 
 import click
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
-
-
-def table(rows: Iterable[Sequence[str]], indent: str = "  ") -> list[str]:
-    rows = list(rows)
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    return [(indent + "  ".join(map(str.ljust, row, widths))).rstrip() for row in rows]
 
 
 def plain(value: Any) -> Any:

@@ -1,3 +1,4 @@
+import re
 import sys
 
 import click
@@ -12,6 +13,7 @@ from fortap.cli.stores import (
     savepoint_json,
     wanted_meta,
 )
+from fortap.errors import optional, say
 from fortap.store.statistics import statistics
 
 
@@ -22,6 +24,9 @@ from fortap.store.statistics import statistics
 @click.option("--call", type=int, help="Choose the savepoint by its call.")
 @click.option("--meta", metavar="KEY=VALUE", multiple=True, help="Choose it by other metadata.")
 @click.option("--all", "whole", is_flag=True, help="Print every element.")
+@click.option(
+    "--plot", metavar="[FILE]", is_flag=False, flag_value="", help="Draw it. [default: FIELD.png]"
+)
 @rank_option
 @prefix_option
 @json_option
@@ -32,6 +37,7 @@ def command(
     call: int | None,
     meta: tuple[str, ...],
     whole: bool,
+    plot: str | None,
     rank: int | None,
     prefix: str | None,
     as_json: bool,
@@ -39,6 +45,12 @@ def command(
     """Print a field's bounds, statistics and values. The first index runs down the rows."""
     savepoint = opened(path, rank, prefix).savepoint(name, **wanted_meta(call, meta))
     record, value = savepoint.record(field), savepoint[field]
+    if plot is not None:
+        target = plot or re.sub(r"[^\w%-]", "_", field) + ".png"
+        optional("fortap.pictures.figures", "plot").plot_field(
+            target, str(savepoint), record, value
+        )
+        say(f"wrote {target}")
     figures = statistics(value)
     if as_json:
         described = {"savepoint": savepoint_json(savepoint), **record_json(record)}

@@ -4,13 +4,12 @@ import os
 import shlex
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
-from urllib.parse import unquote_to_bytes
 
 from fortap.errors import FortapError, Location, suggestion
 from fortap.settings import names_routine
 from fortap.store.capture import Store
 from fortap.store.contents import NO_STORAGE, UNKNOWN_TYPE
-from fortap.store.index import Index
+from fortap.store.index import Index, site_values
 from fortap.store.meta import MetaValue
 from fortap.store.savepoint import Savepoint
 
@@ -56,8 +55,7 @@ class Call(NamedTuple):
 def _routine(index: Index, line: bytes) -> Routine:
     entry = index.parse(line)
     try:
-        pairs = (item.partition("=") for item in entry["routine"].replace("|", "").split(";"))
-        site = {key: os.fsdecode(unquote_to_bytes(value)) for key, _, value in pairs}
+        site = site_values(entry["routine"])
         libs = shlex.split(os.fsdecode(entry["libs"].encode("latin-1")))
         fflags = shlex.split(site.get("fflags", ""))
         return Routine(
@@ -76,12 +74,13 @@ def recorded_calls(
         for index in store.indexes
         for routine in (_routine(index, line) for line in index.routines)
     }
+    routines = {key: each for key, each in routines.items() if "stencil" not in each.site}
     where, names = Location(store.path), {name for _, name in routines}
     if routines and any(index.container for index in store.indexes):
         remedy = f"Make one: fortap convert {shlex.quote(store.path)} native-capture --to native"
         raise FortapError("a replay needs a native capture", remedy, where)
     if store.savepoints and not routines:
-        remedy = "Capture a routine with --routine, with this version of fortap."
+        remedy = "Capture a routine with --routine; for a stencil, see fortap.testing."
         raise FortapError("the capture does not hold what a replay needs", remedy, where)
     for request in requests:
         if not any(names_routine(request, name) for name in names):

@@ -27,6 +27,17 @@ def start_edit(main: Scope, code: list[str]) -> Edit:
     return Insert(start, code, edits.indent_of(main.source, main.first_executable))
 
 
+def use_edit(scope: Scope, uses: list[str]) -> Edit:
+    source, first = scope.source, scope.unit.first
+    has_header = first not in scope.unit.statements[:1]
+    place = (
+        edits.after(source, first)
+        if has_header
+        else edits.before(source, first, with_directives=True)
+    )
+    return Insert(place, uses, edits.indent_of(source, (scope.unit.statements or [first])[0]))
+
+
 def module_edits(module: Scope, declarations: list[str], procedures: list[str]) -> list[Edit]:
     source, unit = module.source, module.unit
     return [

@@ -12,10 +12,10 @@ enum { MOST_GRIDS = 100 }; /* by default; a `jg` with more values is some other 
 
 typedef struct site {
   struct site *next;
-  char *routine, *symbol;
+  char *routine, *symbol, *text;
   fortap_plan_t *plan;
   fortap_ranges calls;
-  bool conditional, first_only, has_state, described;
+  bool conditional, first_only, has_state, on_device, described;
   _Atomic int64_t captured;
   int64_t total;
 } site;
@@ -36,7 +36,7 @@ typedef struct tallies {
 static _Thread_local __attribute__((tls_model("initial-exec"))) struct {
   int64_t depth, grid;
   bool condition_met;
-  fortap_frame *frame;
+  fortap_frame *frame, *suspended;
   tallies *tallies;
 } self;
 
@@ -59,9 +59,9 @@ char *fortap_site_value(const char *text, const char *key) {
 }
 
 static site *new_site(const char *text) {
-  enum { ROUTINE, CALLS, WHEN, STORE, RANKS, RANK_FROM, PLAN, SYMBOL, STATE, PREFIX, BACKEND, KEYS };
+  enum { ROUTINE, CALLS, WHEN, STORE, RANKS, RANK_FROM, PLAN, SYMBOL, STATE, PREFIX, BACKEND, OPENACC, KEYS };
   static const char *keys[KEYS] = {";routine=", ";calls=", ";when=", ";store=", ";ranks=", ";rank_from=",
-                                   ";plan=", ";symbol=", ";state=", ";prefix=", ";backend="};
+                                   ";plan=", ";symbol=", ";state=", ";prefix=", ";backend=", ";openacc="};
   static struct settings { /* kept for the life of the program */
     struct settings *next;
     char *value[KEYS];
@@ -78,6 +78,10 @@ static site *new_site(const char *text) {
   if (!calls || !*calls) calls = value[CALLS];
   new->routine = value[ROUTINE];
   new->symbol = value[SYMBOL];
+  new->on_device = *value[OPENACC];
+  size_t length = 0;
+  while (text[length++] != '|') continue;
+  if (!(new->text = strndup(text, length))) return NULL;
   new->has_state = *value[STATE];
   new->conditional = *value[WHEN];
   new->first_only = !*calls;
@@ -153,6 +157,9 @@ __attribute__((noinline)) static void push_frame(site *routine, int64_t call) {
   fortap_unlock();
   *frame = (fortap_frame){.outer = self.frame, .depth = self.depth, .pair = ++pairs, .plan = routine->plan};
   frame->routine = routine->routine;
+  /* The stencils of a file share one plan, which has only the first one's text. */
+  frame->site = strstr(routine->text, ";stencil=") ? routine->text : routine->plan->site;
+  frame->on_device = routine->on_device;
   frame->site_described = &routine->described;
   fortap_text_add(&frame->meta, "\"call\":");
   fortap_text_integer(&frame->meta, call);
@@ -217,9 +224,7 @@ bool fortap_capturing(void) { return capturing(); }
 
 fortap_frame *fortap_current_frame(void) { return capturing() ? self.frame : NULL; }
 
-__attribute__((noinline)) static void pop_frame(void) {
-  fortap_frame *frame = self.frame;
-  self.frame = frame->outer;
+static void free_frame(fortap_frame *frame) {
   fortap_unwatch(frame);
   fortap_store_release(frame);
   free(frame->meta.bytes);
@@ -227,10 +232,47 @@ __attribute__((noinline)) static void pop_frame(void) {
   free(frame);
 }
 
+__attribute__((noinline)) static void pop_frame(void) {
+  fortap_frame *frame = self.frame;
+  self.frame = frame->outer;
+  free_frame(frame);
+}
+
 void fortap_leave(void) {
   bool captured = capturing();
   self.depth--;
   if (captured) pop_frame();
+}
+
+static fortap_frame *take_suspended(int64_t id) {
+  fortap_frame **link = &self.suspended;
+  while (*link && (*link)->stencil != id) link = &(*link)->outer;
+  fortap_frame *frame = *link;
+  if (frame) *link = frame->outer;
+  return frame;
+}
+
+void fortap_suspend(int64_t id) {
+  fortap_frame *unfinished = take_suspended(id), *frame = fortap_current_frame();
+  if (unfinished) {
+    fprintf(stderr, "fortap: warning: %s started again before its END, so a call has no _end savepoint.\n", unfinished->routine);
+    free_frame(unfinished);
+  }
+  self.depth--;
+  if (!frame) return;
+  self.frame = frame->outer;
+  frame->stencil = id;
+  frame->outer = self.suspended;
+  self.suspended = frame;
+}
+
+void fortap_resume(int64_t id) {
+  fortap_frame *frame = take_suspended(id);
+  self.depth++;
+  if (!frame) return;
+  frame->outer = self.frame;
+  frame->depth = self.depth;
+  self.frame = frame;
 }
 
 static void add_up_calls(void) {

@@ -282,6 +282,10 @@ static inline void fortap_member_init(fortap_member *member, fortap_string name,
   member->array.rank = 0;
 }
 
+/* device.c */
+void fortap_device_wait(void);
+const char *fortap_device_fetch(fortap_array *array, char **copy);
+
 /* batch.c */
 typedef struct {
   fortap_member members[FORTAP_MOST_TOGETHER];
@@ -320,10 +324,10 @@ bool fortap_store_finish(fortap_text *summary); /* true if this process speaks f
 /* calls.c: counting and choosing calls */
 struct fortap_frame {
   struct fortap_frame *outer;
-  const char *routine;
-  int64_t depth, pair;
+  const char *routine, *site;
+  int64_t depth, pair, stencil;
   fortap_plan_t *plan;
-  bool *site_described, started;
+  bool *site_described, started, on_device;
   fortap_text meta;
   fortap_table kept;
   fortap_exported exported[2]; /* its two savepoints */

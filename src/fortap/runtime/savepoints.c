@@ -44,9 +44,10 @@ void fortap_rank(int64_t rank) {
 /* The lock is held until fortap_commit. No code of the user's runs in between. */
 void fortap_begin_savepoint(fortap_string name) {
   fortap_frame *frame = fortap_current_frame();
+  if (frame->on_device) fortap_device_wait();
   fortap_lock();
   writing = !fortap_replaying || (frame->started && !fortap_verifying());
-  if (writing && !*frame->site_described && frame->plan->site) fortap_store_site(frame->plan->site);
+  if (writing && !*frame->site_described && frame->site) fortap_store_site(frame->site);
   *frame->site_described = true;
   if (writing) fortap_store_begin(name, frame);
   bool wanted = writing ? !fortap_store_stopped() : frame->started;

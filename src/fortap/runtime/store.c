@@ -22,7 +22,7 @@ static fortap_text failure;
 static size_t shown_from; /* where the path as the user gave it starts in the files' */
 static int64_t savepoints, fields_in_line;
 static atomic_bool stopped;
-static bool forked, is_savepoint;
+static bool forked, is_savepoint, on_device;
 static size_t whole_length; /* of the line: a fault may cut the next entry short */
 static const fortap_backend *backend; /* of the savepoint being written; NULL: native */
 static fortap_exported *exported;
@@ -156,6 +156,7 @@ static void start_fields(fortap_frame *frame, bool at_end) {
   whole_length = files.line.length;
   backend = frame->plan->backend.sink && !fortap_replaying ? &frame->plan->backend : NULL;
   exported = &frame->exported[at_end];
+  on_device = frame->on_device;
 }
 
 void fortap_store_begin(fortap_string name, fortap_frame *frame) {
@@ -232,27 +233,40 @@ static void add_together(const fortap_batch *batch) {
 }
 
 /* False if the library does not take it. */
-static bool export_member(const fortap_member *member) {
+static bool export_member(const fortap_member *member, const fortap_member *data) {
   static fortap_text place;
   if (!backend) return false;
   fortap_text_cut(&place, 0);
-  check_export(fortap_export_field(backend, exported, member, &place));
+  check_export(fortap_export_field(backend, exported, data, &place));
   if (place.length && !stopped) add_entry(member, NULL, place.bytes);
   return place.length || stopped;
 }
 
-void fortap_store_member(const fortap_member *member) {
+/* `data` is the member itself, or its copy from a device. */
+static void add_data(const fortap_member *member, const fortap_member *data) {
   fortap_stream stream;
   fortap_extent extent;
+  if (export_member(member, data)) return;
+  fortap_stream_of(&stream, &data->array);
+  if (data == member && fortap_batch_join(member, &stream, add_together)) return;
+  if (!stopped) check(fortap_data_add(files.data, &stream, &extent));
+  if (!stopped) add_entry(member, &extent, "");
+}
+
+static void add_from_device(const fortap_member *member) {
+  fortap_member fetched = *member;
+  char *copy = NULL;
+  fetched.reason = fortap_string_of(fortap_device_fetch(&fetched.array, &copy));
+  if (fetched.reason.length) add_entry(&fetched, NULL, "");
+  else add_data(member, copy ? &fetched : member);
+  free(copy);
+}
+
+void fortap_store_member(const fortap_member *member) {
   if (stopped) return;
-  if (member->reason.length || member->object) {
-    add_entry(member, NULL, "");
-  } else if (!export_member(member)) {
-    fortap_stream_of(&stream, &member->array);
-    if (fortap_batch_join(member, &stream, add_together)) return;
-    if (!stopped) check(fortap_data_add(files.data, &stream, &extent));
-    if (!stopped) add_entry(member, &extent, "");
-  }
+  if (member->reason.length || member->object) add_entry(member, NULL, "");
+  else if (on_device) add_from_device(member);
+  else add_data(member, member);
 }
 
 void fortap_store_commit(void) {

@@ -19,6 +19,7 @@ _DECLARATIVE = re.compile(
 class Directive(NamedTuple):
     line: int  # index of its first line in the listing
     text: str  # the sentinel, a blank and the rest, joined and in lower case
+    last: int  # index of its last line
 
     @property
     def is_declarative(self) -> bool:
@@ -30,6 +31,14 @@ def directives(source: SourceFile, first_line: int, end_line: int) -> tuple[Dire
     return tuple(_scan(source, first_line, end_line))
 
 
+@functools.lru_cache(maxsize=4)
+def may_use_openacc(source: SourceFile) -> bool:
+    """The build's flags are not always known."""
+    return source.flags.openacc or any(
+        "$acc" in line.lower() for line in source.listing.lines if "$" in line
+    )
+
+
 def _scan(source: SourceFile, first_line: int, end_line: int) -> Iterator[Directive]:
     pending = None
     for line in range(first_line, end_line):
@@ -38,10 +47,12 @@ def _scan(source: SourceFile, first_line: int, end_line: int) -> Iterator[Direct
             continue
         words = " ".join(match[3].lower().split("!")[0].split())
         if pending and (match[2] or pending.text.endswith("&")):
-            pending = pending._replace(text=f"{pending.text.rstrip('& ')} {words.lstrip('& ')}")
+            pending = Directive(
+                pending.line, f"{pending.text.rstrip('& ')} {words.lstrip('& ')}", line
+            )
             continue
         if pending:
             yield pending
-        pending = Directive(line, f"{match[1].lower()} {words}")
+        pending = Directive(line, f"{match[1].lower()} {words}", line)
     if pending:
         yield pending

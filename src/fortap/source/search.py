@@ -8,6 +8,7 @@ from fortap.source.text import reachable_texts, read_text
 from fortap.source.verbatim import mentions_ser
 
 _KEYWORD = re.compile(r"(?:subroutine|function|procedure|entry)(?=([\w$]{1,63}))")
+_DSL = re.compile(r"\$[dD][sS][lL]")
 _SEPARATORS = str.maketrans("", "", " \t\r&")
 
 
@@ -19,6 +20,10 @@ def may_have_directives(path: str, flags: Flags) -> bool:
     """`!$ser` ones that act, in the file or its includes."""
     texts = reachable_texts(path, flags.include_dirs) if flags.ser else ()
     return any(mentions_ser(text or "") for _, text in texts)
+
+
+def may_have_stencils(path: str, flags: Flags) -> bool:
+    return any(_DSL.search(text or "") for _, text in reachable_texts(path, flags.include_dirs))
 
 
 def may_define(path: str, names: Sequence[str], flags: Flags) -> bool:

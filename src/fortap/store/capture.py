@@ -5,12 +5,15 @@ import itertools
 import json
 import re
 from collections.abc import Iterator, Sequence
-from typing import Any, overload
+from typing import TYPE_CHECKING, Any, overload
 
-from fortap.errors import FortapError, Location, suggestion
+from fortap.errors import FortapError, Location, optional, suggestion
 from fortap.store.index import SCANS_BEFORE_TABLE, Index
 from fortap.store.meta import MetaValue, meta_values, stored_infos
 from fortap.store.savepoint import Savepoint
+
+if TYPE_CHECKING:
+    import xarray
 
 _LISTED = 20
 
@@ -137,6 +140,14 @@ class Store:
         remedy = "\n    ".join(["Choose by metadata among:", *lines])
         raise NoSavepointError(cause, remedy, Location(self.path))
 
+    def to_xarray(self, name: str | None = None, /, **meta: MetaValue) -> "xarray.Dataset":
+        """The fields of the savepoints that fit, along the dimension `savepoint`; all are lazy."""
+        return optional("fortap.store.labelled", "xarray").series_dataset(self, name, meta)  # type: ignore[no-any-return]
+
+    def field(self, savepoint: str, name: str, /, **meta: MetaValue) -> "xarray.DataArray":
+        """One field across the savepoints that fit, as one lazy array."""
+        return optional("fortap.store.labelled", "xarray").field_series(self, savepoint, name, meta)  # type: ignore[no-any-return]
+
     def __enter__(self) -> "Store":
         return self
 
@@ -145,6 +156,19 @@ class Store:
 
     def __repr__(self) -> str:
         return f"<Store {self.path}: {len(self.savepoints)} savepoints, ranks {self.ranks}>"
+
+    def __str__(self) -> str:
+        from fortap.store.listing import store_lines
+
+        return "\n".join(store_lines(self))
+
+    def _repr_pretty_(self, printer: Any, _: bool) -> None:
+        printer.text(str(self))
+
+    def _repr_html_(self) -> str:
+        from fortap.store.listing import store_html
+
+        return store_html(self)
 
 
 def _comparable(value: Any) -> object:

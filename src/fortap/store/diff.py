@@ -1,11 +1,12 @@
 """Compares two captures: pairs their savepoints, then their fields."""
 
 import fnmatch
+import itertools
 import math
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
-from typing import Any
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple
 
 from fortap.errors import FortapError, suggestion
 from fortap.store.capture import Store
@@ -14,6 +15,8 @@ from fortap.store.contents import NO_STORAGE, Found, Structure
 from fortap.store.forms import for_serialbox
 from fortap.store.record import Record, spelled
 from fortap.store.savepoint import Savepoint
+
+_GROUPS = 32  # that a long series is shared out in
 
 
 @dataclass(frozen=True)
@@ -28,6 +31,23 @@ class Difference:
     index: tuple[int, ...] = ()
     values: tuple[Any, Any] = (None, None)
     error: Any = None
+    partner: Savepoint | None = None  # in the second capture
+
+    @property
+    def message(self) -> str:
+        if self.kind != "values":
+            return f"{self.field}: {self.detail}" if self.field else self.detail
+        a, b = (
+            repr(v.tolist().rstrip())
+            if getattr(v, "dtype", "") and v.dtype.kind in "SU"
+            else str(v)
+            for v in self.values
+        )
+        values = f"{a} against {b}" + ("" if self.error is None else f" (off by {self.error:.3g})")
+        if not self.index:
+            return f"{self.field}: {values}"
+        element = f"{self.field}({','.join(map(str, self.index))})"
+        return f"{self.field}: {self.count} of {self.total} differ; worst {element}: {values}"
 
 
 @dataclass
@@ -97,7 +117,7 @@ class Comparer:
         self.entries: dict[tuple[int, int], tuple[Savepoint, Savepoint]] = {}
         self.calls_seen: Counter[tuple[object, ...]] = Counter()
         self.names: set[str] = set()
-        self.written: set[tuple[str, str]] = set()
+        self.written: set[tuple[int, str, str]] = set()
 
     def savepoints(self, a: Savepoint, b: Savepoint) -> Iterator[Difference]:
         self.report.savepoints += 1
@@ -118,8 +138,9 @@ class Comparer:
         for name in dict.fromkeys([*a.contents.full_names, *b.contents.full_names]):
             x, y = a.contents.find(name), b.contents.find(name)
             on_entry = _on_entry(entry, x, y)
-            yield from self.fields(
-                a, (a if x else b).contents.shown(name), x, y, on_entry, discount
+            shown = (a if x else b).contents.shown(name)
+            yield from (
+                replace(d, partner=b) for d in self.fields(a, shown, x, y, on_entry, discount)
             )
 
     def fields(
@@ -159,8 +180,8 @@ class Comparer:
         limit = self.options.tolerance(x)
         found = compare((x, y), limit, on_entry, discount, fill)
         if all(found.changed):
-            self.written.add((at.name, name))
-        if on_entry and discount and found.unset and (at.name, name) not in self.written:
+            self.written.add((at.rank, at.name, name))
+        if on_entry and discount and found.unset and (at.rank, at.name, name) not in self.written:
             # Until both runs are seen to change it, either may have set what was there already.
             discount = self.options.ignore_unset
             found = found if discount else compare((x, y), limit, on_entry)
@@ -202,19 +223,76 @@ def _on_entry(
     return (fitting[0], fitting[1]) if len(fitting) == 2 else None
 
 
-def diff(a: Store, b: Store, options: Options) -> Report:
-    """Differences come in the order in which `a` was written."""
+Pair = tuple[Savepoint, Savepoint]
+
+
+class Part(NamedTuple):
+    """The result of comparing some pairs."""
+
+    differences: list[list[Difference]]  # of each
+    report: Report
+    names: set[str]
+
+
+def compare_pairs(pairs: Sequence[Pair], options: Options) -> Part:
+    comparer = Comparer(options)
+    return Part(
+        [list(comparer.savepoints(*pair)) for pair in pairs], comparer.report, comparer.names
+    )
+
+
+def _independent(pairs: Sequence[Pair]) -> list[list[int]]:
+    """Groups of positions. Only what a routine left unset ties its calls on one rank together."""
+    series: dict[tuple[int, str], list[int]] = {}
+    for position, (savepoint, _) in enumerate(pairs):
+        series.setdefault((savepoint.rank, savepoint.name.rpartition("_")[0]), []).append(position)
+    groups = []
+    for positions in series.values():
+        is_tied = any(pairs[position][0].has_hidden for position in positions)
+        step = len(positions) if is_tied else max(len(positions) // _GROUPS, 1)
+        groups += [positions[at : at + step] for at in range(0, len(positions), step)]
+    return groups
+
+
+def diff(
+    a: Store,
+    b: Store,
+    options: Options,
+    spread: Callable[[list[list[Pair]], Options], list[Part]] | None = None,
+) -> Report:
+    """Differences come in the order of `a`. `spread` compares groups of pairs elsewhere."""
     for key in options.pair_by:
         if not any(key in savepoint.meta for savepoint in a.savepoints):
             known = {key for savepoint in a.savepoints for key in savepoint.meta}
             raise FortapError(f"no savepoint has the metadata {key}", suggestion(key, known, 0))
-    comparer = Comparer(options)
-    differences = comparer.report.differences
-    for first, second in _pairs(a, b, options.pair_by):
+    whole, everything = Comparer(options), _pairs(a, b, options.pair_by)
+    found: dict[int, list[Difference]] = {}
+    if spread:
+        everything = iter(listed := list(everything))
+        found = _spread([(x, y) for x, y in listed if x and y], spread, whole)
+    numbers = itertools.count()
+    for first, second in everything:
         if first and second:
-            differences += comparer.savepoints(first, second)
+            whole.report.differences += (
+                found[next(numbers)] if spread else whole.savepoints(first, second)
+            )
         elif only := first or second:
             where = a.path if first else b.path
-            differences.append(Difference(only, None, "savepoint", f"only in {where}"))
-    comparer.check_patterns_were_used()
-    return comparer.report
+            whole.report.differences.append(Difference(only, None, "savepoint", f"only in {where}"))
+    whole.check_patterns_were_used()
+    return whole.report
+
+
+def _spread(
+    pairs: list[Pair], spread: Callable[[list[list[Pair]], Options], list[Part]], whole: Comparer
+) -> dict[int, list[Difference]]:
+    groups, found, total = _independent(pairs), dict[int, list[Difference]](), whole.report
+    parts = spread([[pairs[at] for at in group] for group in groups], whole.options)
+    for group, (differences, report, names) in zip(groups, parts, strict=True):
+        found |= dict(zip(group, differences, strict=True))
+        whole.names |= names
+        total.savepoints += report.savepoints
+        total.fields += report.fields
+        total.discounted += report.discounted
+        total.uncompared |= report.uncompared
+    return found

@@ -3,6 +3,7 @@
 import json
 import os
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import TYPE_CHECKING, Any, Protocol
 
 from fastcrc import crc32
@@ -31,6 +32,14 @@ def decoded(escaped: str) -> str:
 
 def encoded(text: str) -> str:
     return text.encode("utf-8", "surrogateescape").decode("latin-1")
+
+
+def site_values(text: str) -> dict[str, str]:
+    """What a `routine` line says of a routine or a stencil."""
+    from urllib.parse import unquote_to_bytes
+
+    pairs = (item.partition("=") for item in text.replace("|", "").split(";"))
+    return {key: os.fsdecode(unquote_to_bytes(value)) for key, _, value in pairs}
 
 
 def line_of(entry: dict[str, Any]) -> bytes:
@@ -62,6 +71,7 @@ class Index:
 
     def __post_init__(self) -> None:
         self.data_path = os.path.abspath(self.path.removesuffix(".index") + ".data")
+        self.absolute_path = os.path.abspath(self.path)
         self._more: list[bytes] = []
         self._more_by_pair: dict[bytes, list[bytes]] = {}
         self._scans = 0
@@ -78,6 +88,21 @@ class Index:
     @property
     def prefix(self) -> str:
         return decoded(self.header.get("prefix", ""))
+
+    @cached_property
+    def sites(self) -> dict[str, dict[str, str]]:
+        """What is known of each routine and stencil, by its full name."""
+        try:
+            found = [site_values(self.parse(line)["routine"]) for line in self.routines]
+            return {site["routine"]: site for site in found}
+        except (KeyError, AttributeError):
+            raise self.malformed() from None
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Another process reads the files for itself, and must find them as they are here."""
+        from fortap.store.opening import reopened
+
+        return reopened, (self.absolute_path, self.rank, len(self.lines), b"".join(self.lines[-1:]))
 
     def additions(self, pair: int) -> list[bytes]:
         """The lines that add fields to the first savepoint of a pair."""

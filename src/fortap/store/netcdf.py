@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from functools import cached_property
 from typing import Any
 
-from fortap.errors import FortapError, Location
+from fortap.errors import FortapError, Location, optional
 from fortap.store.index import DamagedStoreError, Index, filled
 from fortap.store.record import Record
 
@@ -18,13 +18,8 @@ _TYPES = {"i": "integer", "f": "real", "S": "character"}
 
 
 def dataset(path: str, mode: str = "r") -> Any:
-    try:
-        import netCDF4
-    except ImportError:
-        remedy = "Install it: pip install netCDF4"
-        raise FortapError("NetCDF files need the netCDF4 package", remedy, Location(path)) from None
     # An absolute path, since the library would take some others for addresses on the network.
-    opened = netCDF4.Dataset(os.path.abspath(path), mode)  # type: ignore[arg-type]
+    opened = optional("netCDF4", "netcdf").Dataset(os.path.abspath(path), mode)
     opened.set_auto_maskandscale(False)
     opened.set_auto_chartostring(False)
     return opened

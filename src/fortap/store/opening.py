@@ -1,5 +1,6 @@
 """Finds out what a path holds, and opens it."""
 
+import functools
 import os
 import re
 import warnings
@@ -180,6 +181,22 @@ def load_store(
         return found
     remedy = f"The prefixes are: {', '.join(known)}." if known else "Give no prefix."
     raise FortapError(f"no capture has the prefix {prefix}", remedy, Location(path))
+
+
+@functools.lru_cache(maxsize=64)
+def reopened(path: str, rank: int, count: int, last_line: bytes) -> Index:
+    """The index that has `count` savepoints so far, the last of them as given."""
+    if not path.endswith(".index"):
+        (index,) = load_store(path).indexes
+    elif named := re.fullmatch(rf"fortap-(.*?){_RANK}\.index", os.path.basename(path), re.S):
+        index = _archive(os.path.dirname(path), named[1], rank if named[2] else None)
+    else:
+        (index,) = _native(os.path.dirname(path), rank, None).indexes
+    if count and index.lines[count - 1 : count] != [last_line]:
+        raise FortapError(
+            "the capture has changed since it was opened", "Open it again.", Location(path)
+        )
+    return index
 
 
 def open_store(

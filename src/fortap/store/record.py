@@ -86,7 +86,7 @@ class Record(NamedTuple):
             index.append(low + rest)
         return tuple(index)
 
-    def _opened(self) -> io.FileIO:
+    def opened(self) -> io.FileIO:
         try:
             file = io.FileIO(self.path)
         except (FileNotFoundError, IsADirectoryError):
@@ -114,7 +114,7 @@ class Record(NamedTuple):
 
     def _from_file(self, step: int) -> Iterator[memoryview]:
         reused = memoryview(bytearray(min(step, self.nbytes)))
-        with self._opened() as file:
+        with self.opened() as file:
             for start in range(0, self.nbytes, step):
                 yield self._fill(file.fileno(), reused[: self.nbytes - start], start)
 
@@ -129,7 +129,7 @@ class Record(NamedTuple):
         return memory
 
     def _whole(self) -> memoryview:
-        with self._opened() as file:
+        with self.opened() as file:
             if self.nbytes >= _MAP_FROM and len(_maps) < _MOST_MAPS:
                 skip = self.offset % mmap.ALLOCATIONGRANULARITY
                 mapped = mmap.mmap(

@@ -2,13 +2,16 @@
 
 from collections.abc import Iterator, Mapping
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from fortap.errors import FortapError, suggestion
+from fortap.errors import FortapError, optional, suggestion
 from fortap.store.contents import Contents, Structure
 from fortap.store.index import Index, decoded
 from fortap.store.meta import MALFORMED, meta_values
 from fortap.store.record import Bounds, Record
+
+if TYPE_CHECKING:
+    import xarray
 
 
 class NoDataError(FortapError, KeyError):
@@ -36,6 +39,10 @@ class Savepoint(Mapping[str, Any]):
     @property
     def is_start(self) -> bool:
         return bool(self.routine)
+
+    @property
+    def has_hidden(self) -> bool:
+        return b'"hidden":true' in self._line
 
     @cached_property
     def entries(self) -> list[list[dict[str, Any]]]:
@@ -78,6 +85,23 @@ class Savepoint(Mapping[str, Any]):
         found = self.contents.find(name)
         return (found if isinstance(found, Structure) else self.record(name)).type_name
 
+    @property
+    def site(self) -> dict[str, str]:
+        """What the capture says of its routine or stencil; see "Routines" in docs/format.md."""
+        stencil = f"stencil {self.name.rpartition('_')[0]}"
+        return self.index.sites.get(self.routine or stencil, {})
+
+    def dims(self, name: str) -> tuple[tuple[str, str], ...]:
+        """From a stencil's GT4Py program: each dimension's name, and its kind: h, v or l."""
+        for field, *dims in (item.split(":") for item in self.site.get("dims", "").split(",")):
+            if field == name and len(dims) == len(self.bounds(name)):
+                return tuple((dim[:-2], dim[-1:]) for dim in dims)
+        return ()
+
+    def to_xarray(self) -> "xarray.Dataset":
+        """Its fields, read when they are used, with Fortran's indices as coordinates."""
+        return optional("fortap.store.labelled", "xarray").savepoint_dataset(self)  # type: ignore[no-any-return]
+
     def raw(self, name: str) -> bytes:
         """The field's bytes as the program had them, in column-major order."""
         return self.record(name).read().tobytes()
@@ -115,3 +139,16 @@ class Savepoint(Mapping[str, Any]):
 
     def __repr__(self) -> str:
         return f"<Savepoint {self}: {', '.join(self) or 'no fields'}>"
+
+    def _repr_html_(self) -> str:
+        from fortap.store.listing import savepoint_html
+
+        return savepoint_html(self)
+
+    def _repr_pretty_(self, printer: Any, _: bool) -> None:
+        from fortap.store.listing import savepoint_lines
+
+        printer.text("\n".join(savepoint_lines(self)))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Savepoint, (self.index, self._line)

@@ -1,5 +1,6 @@
 """What each backend adds to a routine's plan. All of them walk the data with the native code."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from fortap.capture.backends.native.writer import Writer, indented
@@ -13,10 +14,10 @@ class Backend(NamedTuple):
     external: list[str]
 
 
-def backend_code(writer: Writer, region: Region, backend: str) -> Backend:
+def backend_code(writer: Writer, regions: Sequence[Region], backend: str) -> Backend:
     if backend in ("native", "netcdf"):
         return Backend([], [writer.call("use_netcdf")] if backend == "netcdf" else [], [])
-    symbol = calls_symbol(region)
+    symbol = calls_symbol(regions[0])
     interface = [
         f"subroutine {symbol}(request) bind(c)",
         "  use fortap_serialbox_1, only: fortap_request",
@@ -31,5 +32,5 @@ def backend_code(writer: Writer, region: Region, backend: str) -> Backend:
             "end interface",
         ],
         [writer.call("use_serialbox", f"{writer.prefix}address_of({symbol})")],
-        calls_procedure(region, directives=backend == "pp_ser"),
+        calls_procedure(regions, directives=backend == "pp_ser"),
     )

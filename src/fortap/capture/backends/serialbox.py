@@ -4,6 +4,8 @@ It stands apart from the routine, whose INTENT and purity the directives would o
 runtime walks the data as for any backend, and asks this procedure for one call at a time.
 """
 
+from collections.abc import Sequence
+
 from fortap.capture.backends.native.writer import indented
 from fortap.capture.plan import Field, Region, leaves
 from fortap.capture.symbols import short_hash
@@ -44,9 +46,9 @@ def _chain(branches: list[tuple[str, str]]) -> list[str]:
     return [*lines, "end if"]
 
 
-def _data_directives(region: Region) -> list[tuple[str, str]]:
+def _data_directives(regions: Sequence[Region]) -> list[tuple[str, str]]:
     """For the arguments. Components and further shapes get their names at run time."""
-    items = leaves(region.start.contents + region.end.contents)
+    items = [item for r in regions for item in leaves(r.start.contents + r.end.contents)]
     fields = {
         leaf.name: leaf for leaf, _ in items if isinstance(leaf, Field) and leaf.type in _KINDS
     }
@@ -59,9 +61,11 @@ def _data_directives(region: Region) -> list[tuple[str, str]]:
     ]
 
 
-def _steps(region: Region, directives: bool) -> list[str]:
+def _steps(regions: Sequence[Region], directives: bool) -> list[str]:
     savepoints = [
-        (f"name == '{s.name}'", f"!$ser savepoint {s.name}") for s in (region.start, region.end)
+        (f"name == '{s.name}'", f"!$ser savepoint {s.name}")
+        for r in regions
+        for s in (r.start, r.end)
     ]
     arrays = dict.fromkeys(
         f"{kind}_{rank}" for kinds in _KINDS.values() for kind in kinds for rank in range(1, 5)
@@ -82,7 +86,7 @@ def _steps(region: Region, directives: bool) -> list[str]:
         if directives
         else [f"call fs_create_savepoint(name, {_SAVEPOINT})"],
         "meta": _chain(metas),
-        "field": _chain([*(_data_directives(region) if directives else []), *writes]),
+        "field": _chain([*(_data_directives(regions) if directives else []), *writes]),
         "release": [f"call fs_destroy_savepoint({_SAVEPOINT})"],
         "close": [f"call fs_destroy_serializer({_SERIALIZER})"],
     }
@@ -125,7 +129,7 @@ def _opening(directives: bool) -> list[str]:
     return [*(either if directives else create), "request%serializer = opened%serializer_ptr"]
 
 
-def calls_procedure(region: Region, directives: bool) -> list[str]:
+def calls_procedure(regions: Sequence[Region], directives: bool) -> list[str]:
     """With `directives`, it does nothing until they are expanded."""
 
     def spelled(lines: list[str]) -> list[str]:
@@ -143,10 +147,10 @@ def calls_procedure(region: Region, directives: bool) -> list[str]:
         "if (request%step == open_step) then",
         *indented([*_opening(directives), "return"]),
         "end if",
-        *_steps(region, directives),
+        *_steps(regions, directives),
     ]
     return [
-        f"subroutine {calls_symbol(region)}(request) bind(c)",
+        f"subroutine {calls_symbol(regions[0])}(request) bind(c)",
         *indented(
             [
                 "use fortap_serialbox_1",

@@ -17,6 +17,34 @@ def capture_hook(routine: Routine, region: Region, site: str) -> Hook:
     return Hook(routine, writer.uses(), on_entry, on_other_entry, on_exit)
 
 
+def stencil_code(
+    writer: Writer, region: Region, site: str, as_team: bool
+) -> tuple[list[str], list[str]]:
+    """For START and END. With `as_team`, all threads come by, and one captures while none works."""
+    identity = writer.constant(int(short_hash(region.name), 16))
+    start = [
+        *_entry(writer, region, site, pure=True, may_replay=False),
+        writer.call("suspend", identity),
+    ]
+    captured = [*_labels(writer, region.end_meta), *_savepoint(writer, region.end)]
+    end = [
+        writer.call("resume", identity),
+        *if_(writer.function("capturing"), captured),
+        writer.call("leave"),
+    ]
+    before, after = (
+        (["!$omp barrier", "!$omp master"], ["!$omp end master", "!$omp barrier"])
+        if as_team
+        else ([], [])
+    )
+    return [*before, *start, *after], [*before, *end, *after]
+
+
+def _labels(writer: Writer, meta: tuple[tuple[str, Expression], ...]) -> list[str]:
+    calls = ((value.tests, writer.call("meta", literal(key), value.code)) for key, value in meta)
+    return [line for tests, call in calls for line in _guarded(writer, tests, [call])]
+
+
 def _guarded(writer: Writer, tests: tuple[Test, ...], lines: list[str]) -> list[str]:
     for test in reversed(tests):
         lines = if_(writer.intrinsic(test.inquiry, test.reference), lines)
@@ -34,23 +62,24 @@ def _unless_replaying(writer: Writer, lines: list[str]) -> list[str]:
     return lines and if_(f".not. {writer.name('replaying')}", lines)
 
 
-def _entry(writer: Writer, region: Region, site: str, pure: bool) -> list[str]:
-    lines = []
+def _entry(
+    writer: Writer, region: Region, site: str, pure: bool, may_replay: bool = True
+) -> list[str]:
+    lines: list[str] = []
+    unless_replaying = _unless_replaying if may_replay else lambda _, code: code
     if region.when:
         met = if_(region.when.code, [writer.call("condition_met")])
-        lines += _unless_replaying(writer, _guarded(writer, region.when.tests, met))
+        lines += unless_replaying(writer, _guarded(writer, region.when.tests, met))
     lines += _passing(writer, "grid", region.grid)
     identity = writer.constant(int(short_hash(region.name), 16))
     lines.append(writer.call("enter_pure" if pure else "enter", identity, literal(site)))
-    labels = _passing(writer, "rank", region.rank)
-    for key, value in region.meta:
-        labels += _guarded(writer, value.tests, [writer.call("meta", literal(key), value.code)])
+    labels = _passing(writer, "rank", region.rank) + _labels(writer, region.meta)
     extents = {
         leaf.name: Expression(leaf.extent, tests)
         for leaf, tests in leaves(region.start.contents + region.end.contents)
         if isinstance(leaf, Field) and leaf.extent
     }
-    captured = _unless_replaying(writer, labels)
+    captured = unless_replaying(writer, labels)
     for name, extent in extents.items():
         captured += _passing(writer, "keep", extent, literal(name))
     return lines + if_(writer.function("capturing"), captured + _savepoint(writer, region.start))

@@ -5,10 +5,11 @@ import re
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from fortap.capture.plan import Field, LeftOut
+from fortap.capture.plan import Field, LeftOut, Value
 from fortap.errors import FortapError
 from fortap.model.scope import Scope
 from fortap.rewrite.folding import literal
+from fortap.source.directives import may_use_openacc
 from fortap.source.file import SourceFile
 
 MODULE = "fortap_runtime_2"
@@ -54,6 +55,7 @@ class Writer:
     imports: dict[str, str] = field(default_factory=dict)  # local name -> the module's
     intrinsics: set[str] = field(default_factory=set)  # that a name of the user's hides
     points: bool = False
+    module: str = MODULE
 
     @property
     def prefix(self) -> str:
@@ -100,7 +102,7 @@ class Writer:
         names = (
             own if own == local else f"{local} => {own}" for local, own in self.imports.items()
         )
-        lines = [f"use {MODULE}, only: {', '.join(sorted(names))}"] if self.imports else []
+        lines = [f"use {self.module}, only: {', '.join(sorted(names))}"] if self.imports else []
         if renamed := [f"{self.prefix}own_{name} => {name}" for name in sorted(self.intrinsics)]:
             lines.append(f"use fortap_intrinsics, only: {', '.join(renamed)}")
         point = f"use, intrinsic :: iso_c_binding, only: {self.prefix}point => c_f_pointer"
@@ -137,8 +139,32 @@ class Writer:
             "missing", literal(name), literal(reason), *(["'hidden'"] if hidden else [])
         )
 
+    def _value(self, item: Value) -> list[str]:
+        name, traits, data = literal(item.name), "hidden" * item.hidden, item.reference
+        as_int = f"kind={self.name('int')}"
+        bounds = [
+            self.intrinsic("lbound", b[0], str(b[1])) if isinstance(b, tuple) else b
+            for b in item.lower
+        ]
+        lower = [f"[{', '.join(map(self.integer, bounds))}]"] if bounds else []
+        if item.is_component and bounds and may_use_openacc(self.scope.source):
+            # The compiler would pass a copy, which is not on the device. Its elements are.
+            alias = f"{self.prefix}section"
+            index = (f"{self.name('index')}({d}) - ({low}) + 1" for d, low in enumerate(bounds, 1))
+            about = literal(f"class {traits}"), "''", *lower, self.intrinsic("shape", alias, as_int)
+            probe = while_(
+                self.function("probing"), [self.call("element", f"{alias}({', '.join(index)})")]
+            )
+            body = indented([self.call("object", name, *about), *probe])
+            return [f"associate ({alias} => {data})", *body, "end associate"]
+        if item.is_whole:
+            lower = [self.intrinsic("lbound", data, as_int)]
+        return [self.call("value", name, literal(traits), data, *lower)]
+
     def describe(self, item: Field) -> list[str]:
         """For data that is there."""
+        if isinstance(item, Value):
+            return self._value(item)
         flags = {
             "hidden": item.hidden,
             "constant": item.constant,

@@ -1,0 +1,1 @@
+"""Fields and differences as pictures. Only this package imports Matplotlib."""

@@ -1,0 +1,120 @@
+"""Calls a port with what was captured: a plain function, or a GT4Py program."""
+
+import inspect
+from collections.abc import Callable, Mapping
+from types import SimpleNamespace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fortap.errors import FortapError, optional, suggestion
+from fortap.signatures import Parameter
+
+AXES = {"h": "horizontal", "v": "vertical"}
+
+
+class Arguments(NamedTuple):
+    fields: dict[str, Any]
+    lower: dict[str, tuple[int, ...]]
+    meta: dict[str, Any]
+    given: dict[str, Any]
+
+    def domain(self, origins: Mapping[str, int]) -> dict[str, int]:
+        """As Python counts: from 0, and with the end left out."""
+        return {
+            f"{axis}_{name}": self.meta[f"{axis}_{side}"] - origins.get(kind, 1) + past
+            for kind, axis in AXES.items()
+            for name, side, past in (("start", "lower", 0), ("end", "upper", 1))
+            if f"{axis}_{side}" in self.meta
+        }
+
+
+def _lacking(name: str, known: Mapping[str, Any]) -> FortapError:
+    remedy = f"{suggestion(name, known)} Give it as a keyword: check(port, {name}=...)".strip()
+    return FortapError(f"the port takes {name}, which the capture does not have", remedy)
+
+
+def _structures(fields: Mapping[str, Any]) -> dict[str, Any]:
+    """So that a port reaches `grid%area` as `grid.area`."""
+    top = SimpleNamespace()
+    for name, value in fields.items():
+        *path, last = name.split("%")
+        owner = top
+        for step in path:
+            owner = vars(owner).setdefault(step, SimpleNamespace())
+        vars(owner)[last] = value
+    return vars(top)
+
+
+def run_function(
+    port: Callable[..., Any], arguments: Arguments, outputs: list[str], origins: Mapping[str, int]
+) -> dict[str, Any]:
+    """It may change its arguments, and return a dict, or one array for each output."""
+    fields = arguments.fields
+    known = arguments.meta | arguments.domain(origins) | _structures(fields) | arguments.given
+    positional, named = [], dict[str, Any]()
+    for name, parameter in inspect.signature(port).parameters.items():
+        if parameter.kind == parameter.VAR_KEYWORD:
+            named |= {key: value for key, value in known.items() if key not in named}
+        elif name in known and parameter.kind == parameter.POSITIONAL_ONLY:
+            positional.append(known.pop(name))
+        elif name in known:
+            named[name] = known[name]
+        elif parameter.default is parameter.empty and parameter.kind != parameter.VAR_POSITIONAL:
+            raise _lacking(name, known)
+    returned = port(
+        *positional, **(named | {k: v for k, v in arguments.given.items() if k in known})
+    )
+    results = fields | {name: arguments.given[name] for name in fields if name in arguments.given}
+    if returned is None:
+        return results
+    if not isinstance(returned, Mapping):
+        values = returned if isinstance(returned, tuple) else (returned,)
+        if len(values) != len(outputs):
+            cause = (
+                f"the port returns {len(values)} values, but the outputs are {', '.join(outputs)}"
+            )
+            raise FortapError(cause, "Return a dict, with the fields' names as its keys.")
+        returned = dict(zip(outputs, values, strict=True))
+    for name in returned.keys() - fields.keys():
+        raise FortapError(
+            f"the port returns {name}, which the capture does not have", suggestion(name, fields, 0)
+        )
+    return results | dict(returned)
+
+
+def run_program(
+    program: Any, parameters: Mapping[str, Parameter], arguments: Arguments
+) -> dict[str, Any]:
+    """A field's domain is its Fortran bounds less one, so that all fields line up as they did."""
+    gtx = optional("gt4py.next", "gt4py")
+    known = arguments.meta | arguments.domain({}) | arguments.fields | arguments.given
+    passed, allocator = dict[str, Any](), getattr(program, "backend", None)
+    for name, (dims, kind, _, _) in parameters.items():
+        if name not in known:
+            raise _lacking(name, known)
+        value = known[name]
+        if not dims:
+            passed[name] = np.dtype(kind).type(value) if kind else value
+        elif not isinstance(value, np.ndarray):
+            passed[name] = value
+        else:
+            lower = arguments.lower.get(name, (1,) * value.ndim)
+            if value.ndim == 2 and len(dims) == 1:  # a table of neighbours, in one dimension
+                value, lower = value.reshape(-1), (1,)
+            if value.ndim != len(dims):
+                raise FortapError(
+                    f"{name} has rank {value.ndim}, but the program takes rank {len(dims)}"
+                )
+            ranges = [
+                (low - 1, low - 1 + extent) for low, extent in zip(lower, value.shape, strict=True)
+            ]
+            domain = gtx.domain(dict(zip(dims, ranges, strict=True)))
+            passed[name] = gtx.as_field(domain, value.astype(kind), allocator=allocator)
+    options = {key: value for key, value in arguments.given.items() if key not in parameters}
+    program(**passed, **{"offset_provider": {}} | options)
+    return arguments.fields | {
+        name: passed[name].asnumpy().reshape(np.shape(arguments.fields[name]))
+        for name, parameter in parameters.items()
+        if parameter.is_output and name in arguments.fields
+    }
