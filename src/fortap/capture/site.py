@@ -3,9 +3,12 @@
 import os
 import re
 
+_SPECIAL = re.compile(rb"[^\w.:,/+-]")
+
+
+def _encoded(value: str) -> str:
+    return _SPECIAL.sub(lambda found: b"%%%02x" % found[0][0], os.fsencode(value)).decode()
+
 
 def site_text(**values: str) -> str:
-    def encoded(value: str) -> str:
-        return re.sub(rb"[^\w.:,/+-]", lambda m: b"%%%02x" % m[0][0], os.fsencode(value)).decode()
-
-    return "".join(f";{key}={encoded(value)}" for key, value in values.items() if value) + "|"
+    return "".join(f";{key}={_encoded(value)}" for key, value in values.items() if value) + "|"

@@ -181,6 +181,8 @@ def errors_across(series: dict[str, list[tuple[int, float]]], count: int) -> byt
             ylim=(min(sizes, default=1.0) / 10, top * 3),
         )
         axes.xaxis.set_major_locator(MaxNLocator("auto", integer=True))
+        axes.yaxis.set_major_formatter("{x:.0e}")  # the default needs math text
+        axes.yaxis.set_minor_formatter("")
         axes.grid(alpha=0.3)
         figure.legend(loc="outside right upper")
         return _saved(figure)

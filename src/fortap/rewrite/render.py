@@ -54,6 +54,7 @@ class _Writer:
         default_factory=lambda: defaultdict(lambda: defaultdict(list))
     )
     lines: list[str] = field(default_factory=list)
+    folded: dict[tuple[str, int], list[str]] = field(default_factory=dict)  # most come many times
 
     def __post_init__(self) -> None:
         self.ending = "\r" if "\r\n" in self.source.listing.root.text else ""
@@ -100,7 +101,10 @@ class _Writer:
             self.write_statement(statement, insert.indent)
 
     def write_statement(self, statement: str, indent: int) -> None:
-        self.add(*fold(shield(statement, self.macros), self.form, indent))
+        if (key := (statement, indent)) not in self.folded:
+            lines = fold(shield(statement, self.macros), self.form, indent)
+            self.folded[key] = [line + self.ending for line in lines]
+        self.lines += self.folded[key]
 
     def write_edited(self, inclusion: Inclusion, number: int, edits: list[Edit]) -> int:
         """Returns the number of the next line to write."""

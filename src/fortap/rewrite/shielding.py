@@ -18,6 +18,8 @@ def _respelled(name: str, macros: Set[str]) -> str:
 
 
 def shield(line: str, macros: Set[str], fixed: bool = False) -> str:
+    if not macros and "!" not in line and not fixed:
+        return line
     is_comment = fixed and line[:1] in "cC*"
     code = "" if is_comment else mask(line)[0]
     comment = re.sub(r"\\(\s*)$", r"\1", line[len(code) :].replace("/*", "/+"))

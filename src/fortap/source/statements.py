@@ -1,7 +1,6 @@
 """Cuts lines of either source form into statements."""
 
 import re
-from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from fortap.source.flags import Flags
@@ -21,14 +20,22 @@ class Piece(NamedTuple):
     end: int
 
 
-@dataclass(slots=True, eq=False)
+# No dataclasses here: loading them would be a sixth of the time of `fortap pp-ser`.
 class Statement:
-    index: int
-    code: str  # lower case, no label, and underscores in place of the text of literals
-    pieces: list[Piece]
-    label: int = 0
-    label_piece: Piece | None = None
-    conditional: bool = False  # stands wholly on OpenMP's `!$` lines
+    __slots__ = ("code", "conditional", "index", "label", "label_piece", "pieces")
+
+    def __init__(
+        self,
+        index: int,
+        code: str,
+        pieces: list[Piece],
+        label: int = 0,
+        label_piece: Piece | None = None,
+        conditional: bool = False,
+    ) -> None:
+        self.index, self.pieces, self.label, self.label_piece = index, pieces, label, label_piece
+        self.code = code  # lower case, no label, and underscores in place of the text of literals
+        self.conditional = conditional  # stands wholly on OpenMP's `!$` lines
 
     @property
     def line(self) -> int:
@@ -69,16 +76,12 @@ def mask(code: str, quote: str = "", hollerith: bool = False) -> tuple[str, str]
         at, quote = found.end(), found[0]
 
 
-@dataclass(slots=True)
 class _Builder:
-    free: bool
-    statements: list[Statement] = field(default_factory=list)
-    parts: list[str] = field(default_factory=list)
-    pieces: list[Piece] = field(default_factory=list)
-    length: int = 0
-    label: int = 0
-    label_piece: Piece | None = None
-    conditional: bool = False
+    def __init__(self, free: bool) -> None:
+        self.free, self.statements = free, list[Statement]()
+        self.parts, self.pieces = list[str](), list[Piece]()
+        self.length, self.label, self.conditional = 0, 0, False
+        self.label_piece: Piece | None = None
 
     def add(self, code: str, line: int, start: int, conditional: bool) -> None:
         if ";" in code:

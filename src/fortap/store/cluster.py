@@ -23,7 +23,7 @@ def _compare(task: bytes) -> Part | FortapError:
 
 async def _knock(address: str) -> None:
     """A client that fails to start takes long to give up, and ends in a traceback."""
-    connect: Any = distributed.comm.connect
+    connect: Any = distributed.comm.core.connect
     await (await connect(address, timeout=_TIMEOUT)).close()
 
 

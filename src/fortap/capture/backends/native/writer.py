@@ -56,8 +56,10 @@ class Writer:
     intrinsics: set[str] = field(default_factory=set)  # that a name of the user's hides
     points: bool = False
     module: str = MODULE
+    hidden: dict[str, bool] = field(default_factory=dict)
+    spelled: dict[Value, list[str]] = field(default_factory=dict)
 
-    @property
+    @functools.cached_property
     def prefix(self) -> str:
         return _free_prefix(self.scope.source)
 
@@ -77,7 +79,9 @@ class Writer:
         return not meaning.symbol.has("intrinsic")
 
     def intrinsic(self, name: str, *arguments: str) -> str:
-        if self._is_hidden(name):
+        if name not in self.hidden:
+            self.hidden[name] = self._is_hidden(name)
+        if self.hidden[name]:
             self.intrinsics.add(name)
             name = f"{self.prefix}own_{name}"
         return f"{name}({', '.join(arguments)})"
@@ -164,7 +168,7 @@ class Writer:
     def describe(self, item: Field) -> list[str]:
         """For data that is there."""
         if isinstance(item, Value):
-            return self._value(item)
+            return self.spelled.get(item) or self.spelled.setdefault(item, self._value(item))
         flags = {
             "hidden": item.hidden,
             "constant": item.constant,

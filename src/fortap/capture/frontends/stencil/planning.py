@@ -347,7 +347,7 @@ class _Unit:
                 f"{key} {cause} in the GT4Py program {start.name}",
                 "Make the two agree.",
             )
-        yield False, _guarded(replace(value, hidden=not parameter.is_input), tests)
+        yield False, _guarded(value if parameter.is_input else replace(value, hidden=True), tests)
         if parameter.is_output:
             yield True, _guarded(value, tests)
 

@@ -1,7 +1,7 @@
 """What the declarations say of an expression in a directive: its guards, type and bounds."""
 
+import functools
 import re
-from dataclasses import replace
 from functools import cached_property
 
 from fortap.capture.frontends.expressions import guards_of
@@ -14,10 +14,12 @@ from fortap.source.spelling import NAME, flatten, split_commas, squeeze
 from fortap.source.statements import mask
 
 _PART = re.compile(rf"({NAME})(\(_*\))?(\(_*\))?(?:%|$)")
+_DESIGNATOR = re.compile(f"(?:{_PART.pattern})+")
 _VARIABLE = re.compile(rf"(?<![\w$%.'\"]){NAME}(?![\w$'\"]|=[^=]|\.(?![a-z]+\.))")
 _DOT_WORDS = re.compile(r"\.[a-z]+\.")
 
 
+@functools.lru_cache(maxsize=1 << 12)
 def variables_in(code: str) -> list[str]:
     """The names that it starts a reference with."""
     return _VARIABLE.findall(_DOT_WORDS.sub("+", squeeze(mask(code)[0].lower())))
@@ -28,7 +30,7 @@ class Values:
 
     def __init__(self, scope: Scope, types: Types) -> None:
         self.scope, self._types = scope, types
-        self._known: dict[str, tuple[Value, tuple[Test, ...]]] = {}
+        self._known: dict[tuple[str, str], tuple[Value, tuple[Test, ...]]] = {}
 
     @cached_property
     def _local_names(self) -> set[str]:
@@ -49,56 +51,42 @@ class Values:
         return not meaning.symbol and not meaning.unseen
 
     def of(self, name: str, code: str) -> tuple[Value, tuple[Test, ...]]:
-        if code not in self._known:
-            self._known[code] = self._follow(code)
-        value, tests = self._known[code]
-        return replace(value, name=name), tests
+        if (name, code) not in self._known:
+            self._known[name, code] = self._follow(name, code)
+        return self._known[name, code]
 
-    def _follow(self, code: str) -> tuple[Value, tuple[Test, ...]]:
+    def _follow(self, key: str, code: str) -> tuple[Value, tuple[Test, ...]]:
         text = squeeze(code)
         flat = flatten(mask(text)[0].lower())
-        value = Value("", code, "", None)
-        if not re.fullmatch(f"(?:{_PART.pattern})+", flat):
-            found = ((name, self._base(name)) for name in dict.fromkeys(variables_in(code)))
-            return value, tuple(
-                t
-                for name, base in found
-                if base
-                for t in guards_of(base[0], name)
-                if t.inquiry not in code.lower()
-            )
-        found_part, tests, rank = (
-            self._base(flat[: len(re.split(r"[(%]", flat)[0])]),
-            list[Test](),
-            0,
-        )
+        if not _DESIGNATOR.fullmatch(flat):
+            return Value(key, code, "", None), self._guards_in(code)
+        found, tests = self._base(re.split(r"[(%]", flat)[0]), list[Test]()
+        lower: tuple[str | tuple[str, int], ...] = ()
+        is_component = is_whole = False
         for part in _PART.finditer(flat):
-            reference = text[: part.end(1)]
+            reference, is_component = text[: part.end(1)], bool(lower)
             if part.start():
-                found_part = self._component(*found_part, part[1]) if found_part else None
-            symbol = found_part[0] if found_part else None
-            subscripts = split_commas(text[part.start(2) + 1 : part.end(2) - 1]) if part[2] else []
-            value = replace(value, is_component=True) if rank else value
-            if symbol and not rank:
-                tests += guards_of(symbol, reference)
-            if (not symbol or symbol.bounds) and (lower := _lower_bounds(reference, subscripts)):
-                value, rank = replace(value, lower=lower), len(lower)
-            elif symbol and symbol.bounds and not subscripts:
-                whole = tuple((reference, d) for d in range(1, len(symbol.bounds) + 1))
-                is_last = part.end() == len(flat)
-                value, rank = (
-                    replace(value, is_whole=is_last, lower=() if is_last else whole),
-                    len(symbol.bounds),
-                )
-        declared = found_part[1].type_of(found_part[0]) if found_part else None
-        if found_part and declared and not found_part[0].has("procedure"):
-            value = replace(
-                value,
-                type=declared.category,
-                rank=None if found_part[0].is_assumed_rank else rank,
-                declared=declared.name,
-            )
+                found = self._component(*found, part[1]) if found else None
+            symbol = found[0] if found else None
+            tests += guards_of(symbol, reference) if symbol and not lower else ()
+            if part[2] and (not symbol or symbol.bounds):
+                lower = _lower_bounds(reference, text[part.start(2) + 1 : part.end(2) - 1]) or lower
+            elif symbol and symbol.bounds:
+                lower = tuple((reference, d) for d in range(1, len(symbol.bounds) + 1))
+                is_whole = part.end() == len(flat)
+        declared = found[1].type_of(found[0]) if found and not found[0].has("procedure") else None
+        rank = len(lower) if found and declared and not found[0].is_assumed_rank else None
+        kind, lower = declared.category if declared else "", () if is_whole else lower
+        value = Value(
+            key, code, kind, rank, is_component=is_component, is_whole=is_whole, lower=lower
+        )
         return value, tuple(tests)
+
+    def _guards_in(self, code: str) -> tuple[Test, ...]:
+        """An expression that makes an inquiry itself is trusted."""
+        found = ((name, self._base(name)) for name in dict.fromkeys(variables_in(code)))
+        tests = (test for name, base in found if base for test in guards_of(base[0], name))
+        return tuple(test for test in tests if test.inquiry not in code.lower())
 
     def _base(self, name: str) -> tuple[Symbol, Scope] | None:
         symbol, home, _, _ = self.scope.lookup(name)
@@ -110,10 +98,10 @@ class Values:
         return next(((owner.components[name], owner.scope) for owner in owners), None)
 
 
-def _lower_bounds(array: str, subscripts: list[str]) -> tuple[str | tuple[str, int], ...]:
+def _lower_bounds(array: str, subscripts: str) -> tuple[str | tuple[str, int], ...]:
     """A section keeps the indices that its elements have in the array, unless it has a stride."""
     lower: list[str | tuple[str, int]] = []
-    for dimension, subscript in enumerate(subscripts, 1):
+    for dimension, subscript in enumerate(split_commas(subscripts), 1):
         first, *rest = flatten(subscript).split(":")
         if rest:
             lower.append("1" if len(rest) > 1 else subscript[: len(first)] or (array, dimension))
