@@ -1,5 +1,6 @@
 """Reading Serialbox's archives and NetCDF files, sound or not, and converting between formats."""
 
+import gc
 import json
 import os
 import shutil
@@ -181,3 +182,13 @@ def test_format_version_3_stays_readable(project):
         point = store.savepoint("step_in", big=5_000_000_000)
         assert point["z"].tolist() == [1 + 2j] * 2 and point["label"] == "sea" and point["on"]
     assert project.open("samples/ser").meta == {"model": "sample"}
+
+
+def test_netcdf_files_can_be_opened_again_and_again(project):
+    write_archive(project.path / "a")
+    for number in range(6):
+        project.fortap(f"convert a {number}.nc --to netcdf")
+    points = [project.open(f"{number % 6}.nc").savepoints[0] for number in range(30)]
+    for number in range(30):
+        assert project.open("0.nc").savepoints[1]["U"].max() == 2 * points[number]["U"].max()
+        gc.collect()

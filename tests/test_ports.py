@@ -85,6 +85,20 @@ def test_a_failure_names_the_field_the_fortran_index_and_both_values(store):
             call.check(port)
 
 
+def test_bounds_hide_no_change_and_a_write_beyond_them_is_named(store, project):
+    def overrun(u, v, width):
+        v[1:5] = everywhere(u, width)[1:5]
+
+    with pytest.warns(UserWarning, match="4 elements of v outside"):
+        testing.check(store, "mean", overrun)
+    with pytest.raises(testing.Mismatch, match=r"4 of 18 differ; worst v\(4,1\)"):
+        testing.check(store, "mean", overrun, whole=True)
+    testing.check(store, "mean", in_place, whole=True)
+    empty = project.capture(MODEL.replace("vertical_lower=2", "vertical_lower=9"), "--stencils")
+    with pytest.raises(testing.Mismatch, match="8 of 8"):
+        testing.check(empty, "mean", lambda: None)
+
+
 def test_a_routine_is_checked_whole(store):
     def port(grid, u, v):
         v[1:5, 1:] = everywhere(u, grid.width)[1:5, 1:]
@@ -141,6 +155,15 @@ def test_the_walk_through(example):
     assert "3 failed, 3 passed" in failed and re.search(
         r"worst z_flux\(\d+,2\): \S+ against 0.0", failed
     )
+    edit(
+        example,
+        "mo_diffusion.f90",
+        "    !$DSL END STENCIL(name=compute_flux)",
+        "theta = 0\n!$DSL END STENCIL(name=compute_flux)",
+    )
+    example.fortap("run")
+    with pytest.raises(testing.Mismatch, match="theta: the Fortran changes it"):
+        testing.check(example.open(), "compute_flux", lambda: None)
 
 
 @pytest.mark.parametrize(

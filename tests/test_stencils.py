@@ -195,6 +195,67 @@ def test_jumps_pure_routines_and_fixed_form(project):
     assert series(store, "s_out", "x") == [1, 1, 4] and "no _end" in project.last.stderr
 
 
+def test_bounds_that_the_stencil_may_set_and_guards_in_expressions(project):
+    text = """
+    subroutine grow(n, m)
+      n = n + 1
+      m = 9
+    end
+    type t
+      real, allocatable :: never(:)
+    end type
+    type(t) :: p
+    n = 1
+    !$DSL START STENCIL(name=a; x=2*p%never; X_ABS_TOL=1e-3; VERTICAL_LOWER=n; vertical_upper=m)
+    call grow(n, m)
+    !$DSL END STENCIL(name=a)
+    end
+    """
+    start, end = project.capture(text, "--stencils").savepoints
+    assert (
+        start.meta["vertical_lower"],
+        end.meta["vertical_lower"],
+        end.meta["vertical_upper"],
+    ) == (1, 2, 9)
+    assert set(start.meta) == {"call", "x_abs_tol", "vertical_lower"} and end.missing == {
+        "x": "unallocated"
+    }
+
+
+@pytest.mark.gfortran
+def test_doubtful_places_under_threads_are_named_and_never_hang(project):
+    text = """
+    use omp_lib
+    real :: u(8) = 0
+    !$omp parallel private(last)
+    !$DSL START STENCIL(name=split; u=u)
+    !$omp do
+    do i = 1, 8
+      u(i) = i
+    end do
+    if (omp_get_thread_num() == 0) then
+      !$DSL END STENCIL(name=split)
+    end if
+    !$DSL START STENCIL(name=bounded; u=u; vertical_upper=last)
+    !$omp do
+    do i = 1, 8
+      last = i
+    end do
+    !$DSL END STENCIL(name=bounded)
+    !$omp atomic
+    !$DSL START STENCIL(name=alone; u=u)
+    u(1) = u(1) + 1
+    !$DSL END STENCIL(name=alone)
+    !$omp end parallel
+    print *, u
+    end
+    """
+    store = project.capture(text, "--stencils", fflags="-fopenmp", OMP_NUM_THREADS="3")
+    assert store.savepoint("bounded_end").meta == {"call": 1}
+    for words in ("different constructs", "vertical_upper is left out", "captures on its own"):
+        assert words in project.last.stderr
+
+
 def twice(name, defines=""):
     return f"subroutine {name}(x)\n{defines}!$DSL START STENCIL(name=same; x=x)\nx = x + 1\n!$DSL END STENCIL(name=same)\n{defines and '#endif'}\nend\n"
 
@@ -320,8 +381,22 @@ START, END = "!$DSL START STENCIL(name=a; u=u)\n", "!$DSL END STENCIL(name=a)\n"
         (START.replace("u=u", "u=typo") + END, 5, "typo is not in scope"),
         (START.replace("u=u", "u=u+") + END, 5, "not a Fortran expression"),
         (START.replace("u=u", "u=t") + END, 5, "derived type"),
-        (START.replace("u=u", "u=u; v_abs_tol=1.") + END, 5, "a field that a does not have"),
+        (
+            START.replace("u=u", "u=u; v_abs_tol=1.") + END,
+            5,
+            "a field that the stencil does not have",
+        ),
         (START.replace("u=u", "vertical_lower=u") + END, 5, "not a scalar"),
+        (START.replace("u=u", "vertical_lower=1.0") + END, 5, "not a scalar integer"),
+        (f"where (u > 0)\n{START}u = 0\n{END}end where\n", 6, "in a WHERE"),
+        (f"select case (1)\n{START}case (1)\n{END}end select\n", 6, "first case"),
+        (f"!$omp parallel\n{START}u = 0\n!$omp end parallel\n{END}", 6, "partly in a parallel"),
+        (f"!$omp workshare\n{START}u = 0\n{END}!$omp end workshare\n", 6, "WORKSHARE"),
+        (
+            f"!$omp do collapse(2)\ndo i = 1, 2\n{START}do j = 1, 2\nend do\n{END}end do\n",
+            7,
+            "collapsed",
+        ),
         (START + "real :: late\n" + END, 5, "among executable code"),
     ],
 )
@@ -330,7 +405,7 @@ def test_bad_directives_have_their_file_and_line(project, body, line, cause):
         "p.f90",
         f"subroutine s(u)\nimplicit none\nreal :: u(2)\ntype p; real :: x; end type; type(p) :: t\n{body}end\n",
     )
-    message = project.error("instrument p.f90 --stencils -o out")
+    message = project.error("instrument p.f90 --stencils --fflags=-fopenmp -o out")
     assert (
         message.startswith(f"p.f90:{line}: error: ")
         and cause in message

@@ -51,9 +51,14 @@ def files_digest(folder: "str | os.PathLike[str]") -> str:
 def write(path: str, data: bytes) -> None:
     """Readers see all of it or none."""
     draft = f"{path}.{os.urandom(8).hex()}"
-    with open(draft, "wb") as file:
-        file.write(data)
-    os.replace(draft, path)
+    try:
+        with open(draft, "wb") as file:
+            file.write(data)
+        os.replace(draft, path)
+    except OSError as error:
+        if os.path.exists(draft):
+            os.remove(draft)
+        raise OSError(error.errno, error.strerror, path) from None
 
 
 def entry(purpose: str, key: object) -> str:

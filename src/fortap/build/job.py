@@ -6,7 +6,8 @@ from typing import Any, NamedTuple
 
 from fortap.build.copies import portable_flags
 from fortap.build.runtime import SER_MODULES
-from fortap.capture.frontends.stencil.planning import Stencil, all_stencils, stencil_warnings
+from fortap.capture.frontends.stencil.planning import all_stencils, stencil_warnings
+from fortap.capture.frontends.stencil.regions import Stencil
 from fortap.capture.instrument import Build, Duties, duties_for, instrument
 from fortap.capture.targets import Target, all_targets, warnings_for
 from fortap.errors import FortapError, say

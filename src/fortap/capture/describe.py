@@ -7,7 +7,7 @@ from typing import Any
 from fortap.capture.backends.native.replay import obstacle
 from fortap.capture.frontends.members import member
 from fortap.capture.frontends.state import State
-from fortap.capture.frontends.stencil.planning import Stencil
+from fortap.capture.frontends.stencil.regions import Stencil
 from fortap.capture.plan import Field, LeftOut, Region, Savepoint, Test, leaves
 from fortap.capture.targets import Target
 from fortap.model.scope import Scope

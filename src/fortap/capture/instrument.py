@@ -17,7 +17,7 @@ from fortap.capture.backends.native.writer import Procedures, Writer, block, if_
 from fortap.capture.frontends.granule import given_for
 from fortap.capture.frontends.ser.calls import Options
 from fortap.capture.frontends.ser.expand import expand
-from fortap.capture.frontends.stencil.planning import Stencil
+from fortap.capture.frontends.stencil.regions import Stencil
 from fortap.capture.plan import Region
 from fortap.capture.site import site_text
 from fortap.capture.targets import Target

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from fortap.capture.frontends.granule import given_for, is_granule_routine, plan_routine
 from fortap.capture.frontends.state import State
-from fortap.capture.frontends.stencil.planning import Stencil, applies
+from fortap.capture.frontends.stencil.regions import Stencil
 from fortap.capture.plan import LeftOut, Region, leaves
 from fortap.errors import FortapError, Location, suggestion
 from fortap.model.index import Definition
@@ -153,7 +153,7 @@ def _check_settings_are_used(
     for option in ("when", "meta", "extent"):
         for entry in getattr(settings, option):
             reached = [routine for routine in routines if given_for(routine, (entry,))]
-            if option != "extent" and any(applies(entry, s.name, s.scope) for s in stencils):
+            if option != "extent" and any(s.is_named_by(entry) for s in stencils):
                 continue
             if not reached:
                 raise FortapError(

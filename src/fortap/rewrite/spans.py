@@ -8,9 +8,10 @@ from fortap.rewrite.edits import Edit, Insert, Place, Replace
 from fortap.source.directives import Directive, directives
 from fortap.source.file import SourceFile
 from fortap.source.outline import Unit
+from fortap.source.spelling import flatten, squeeze
 
 _FOR_NEXT_LOOP = re.compile(
-    r"\$omp (parallel ?do|do|simd|taskloop|loop)\b"
+    r"\$omp (parallel ?do|do|simd|taskloop|loop|atomic)\b"
     r"|\$acc ((parallel|kernels|serial) )?loop\b|\w+\$ |ocl "
 )
 _ENDS_LOOP = re.compile(
@@ -27,6 +28,17 @@ _DEVICE_LOOP = re.compile(
 )
 _DO = re.compile(r"(?:\w+\s*:\s*)?do\b(?!\s*[=(%])")
 _END_DO = re.compile(r"end\s*do\b")
+_OPENS = re.compile(
+    r"(?:\w+:)?(?:if\(_*\)then|do(?:while\(_*\)|concurrent\(_*\).*|[a-z]\w*=.*,.*)?|block|(?:select\w+|associate|where|forall)\(_*\))$"
+)
+_DIVIDES = re.compile(
+    r"else(?:if\(_*\)then)?\w*$|(?:case|typeis|classis)\(_*\)\w*$|(?:case|class)default\w*$"
+)
+_CLOSES = re.compile(r"end(if|do|block|select|associate|where|forall)\w*$")
+_SOME_THREADS = re.compile(
+    r"\$omp (end ?)?(?:parallel ?)?(?:do|sections|single|master|masked|critical|task)\b"
+)
+_WORKSHARE = re.compile(r"\$omp (end ?)?(?:parallel ?)?workshare\b")
 _NO_DEFAULT = re.compile(r"(\bdefault\s*\(\s*)none", re.I)
 
 
@@ -35,6 +47,8 @@ class Span(NamedTuple):
     end: int
     as_team: bool  # it shares work among the threads that reach it, so all of them do
     strict_lines: tuple[int, ...]  # with the DEFAULT(NONE) of a parallel region that may be around
+    obstacle: str  # where it stands, if no code can stand there
+    doubts: tuple[str, ...]
 
 
 class Surroundings:
@@ -50,7 +64,12 @@ class Surroundings:
             d for d in self._directives if d.text.startswith("$omp") and _NO_DEFAULT.search(d.text)
         )
         self._strict = [n for d in strict for n in range(d.line, d.last + 1)]
-        self._device_ranges = self._find_device_code()
+        self._teams = self._ranges(_TEAM)
+        self._barred = [
+            (lines, "in code that runs on the device") for lines in self._find_device_code()
+        ]
+        self._barred += [(lines, "in a WORKSHARE") for lines in self._ranges(_WORKSHARE)]
+        self._blocks = self._number_blocks()
 
     def _between(self, first: int, end: int) -> list[Directive]:
         return self._directives[
@@ -72,7 +91,7 @@ class Surroundings:
             if not _ENDS_LOOP.match(directive.text):
                 break
             last = directive.last + 1
-        depth, as_team = 0, False
+        depth, as_team, doubts = 0, False, []
         for directive in self._between(first, last):
             if team := _TEAM.match(directive.text):
                 depth += -1 if team[1] else 1
@@ -82,7 +101,73 @@ class Surroundings:
             [n for n in self._strict if n < first],
             [n for n in self._strict if n >= first],
         )
-        return Span(first, last, as_team and depth == 0, tuple(strict))
+        obstacle = self._obstacle(first) or self._obstacle(last)
+        if depth and self._source.flags.openmp:
+            obstacle = "partly in a parallel region"
+        if self._block_at(first) != self._block_at(last):
+            as_team = False  # some threads may not come to both
+            doubts.append("its START and END are in different constructs, so calls may lack an end")
+        if not as_team and self._all_threads_reach(first):
+            doubts.append("each thread captures on its own, while the others go on")
+        return Span(first, last, as_team and depth == 0, tuple(strict), obstacle, tuple(doubts))
+
+    def _ranges(self, pattern: re.Pattern[str]) -> list[range]:
+        """Of an OpenMP construct. The pattern's first group is its END."""
+        ranges, opened = [], []
+        for directive in self._directives if self._source.flags.openmp else ():
+            if (found := pattern.match(directive.text)) and not found[1]:
+                opened.append(directive.line)
+            elif found and opened:
+                ranges.append(range(opened.pop() + 1, directive.line + 1))
+        return ranges
+
+    def _number_blocks(self) -> dict[int, tuple[int, str]]:
+        """After each statement, by its line: the block that is open, and the code that opened it."""
+        blocks, opened = {}, [(-1, "")]
+        for statement in self._unit.statements:
+            flat = flatten(squeeze(statement.code))
+            if _OPENS.match(flat):
+                opened.append((statement.index, flat))
+            elif _DIVIDES.match(flat) and len(opened) > 1 and not opened[-1][1].startswith("where"):
+                opened[-1] = statement.index, flat
+            elif _CLOSES.match(flat) and len(opened) > 1:
+                opened.pop()
+            blocks[statement.line] = opened[-1]
+        return blocks
+
+    def _block_at(self, line: int) -> tuple[int, str]:
+        return self._blocks.get(self._gap(line)[0], (-1, ""))
+
+    def _obstacle(self, line: int) -> str:
+        index, opener = self._block_at(line)
+        if found := re.match(r"(?:\w+:)?(where|forall|select)", opener):
+            return (
+                "before the first case of a SELECT"
+                if found[1] == "select"
+                else f"in a {found[1].upper()}"
+            )
+        statements, flags = self._source.statements, self._source.flags
+        if self._gap(line) == tuple(s.line for s in statements[index : index + 2]):
+            joined = 1
+            while _DO.match(statements[index + 1].code) and _DO.match(statements[index].code):
+                for directive in self._between(statements[index - 1].line, statements[index].line):
+                    count = re.search(r"collapse ?\( ?(\d+)", directive.text)
+                    is_active = flags.openacc if directive.text.startswith("$acc") else flags.openmp
+                    if count and is_active and int(count[1]) > joined:
+                        return "between collapsed loops"
+                index, joined = index - 1, joined + 1
+        return next((where for lines, where in self._barred if line in lines), "")
+
+    def _all_threads_reach(self, line: int) -> bool:
+        """Directly in a parallel region, and in no construct that shares its work out."""
+        for team in (lines for lines in self._teams if line in lines):
+            found = [
+                m for d in self._between(team.start, line) if (m := _SOME_THREADS.match(d.text))
+            ]
+            return self._block_at(line) == self._block_at(team.start) and (
+                not found or bool(found[-1][1])
+            )
+        return False
 
     def _find_device_code(self) -> list[range]:
         flags, ranges, opened = self._source.flags, [], None
@@ -105,9 +190,6 @@ class Surroundings:
             if depth <= 0:
                 return statements[at].line + 1
         return line
-
-    def is_on_device(self, line: int) -> bool:
-        return any(line in lines for lines in self._device_ranges)
 
 
 def span_edits(source: SourceFile, span: Span, start: list[str], end: list[str]) -> list[Edit]:

@@ -11,6 +11,12 @@ module fortap_value_logical
 #include "value.inc"
 end module
 
+module fortap_value_logical16
+#define FIELD logical(int16)
+#define TYPE_NAME 'logical '
+#include "value.inc"
+end module
+
 module fortap_value_logical64
 #define FIELD logical(int64)
 #define TYPE_NAME 'logical '
@@ -77,6 +83,7 @@ module fortap_stencil_1
   use fortap_runtime_2
   use fortap_value_bool
   use fortap_value_logical
+  use fortap_value_logical16
   use fortap_value_logical64
   use fortap_value_int8
   use fortap_value_int16

@@ -17,9 +17,18 @@ int64_t fortap_integer_at(const fortap_array *scalar) {
 void fortap_add_meta(fortap_string key, fortap_string type, const fortap_array *value) {
   fortap_frame *frame = fortap_current_frame();
   if (!frame) return;
-  fortap_text_quoted(&frame->meta, ",", key);
-  fortap_text_add(&frame->meta, ":");
-  fortap_add_scalar(&frame->meta, type, value);
+  fortap_text *meta = &frame->meta;
+  size_t start = meta->length;
+  fortap_text_quoted(meta, ",", key);
+  fortap_text_add(meta, ":");
+  /* At its END, a stencil may give a key a new value. No string here holds a quotation mark. */
+  char *old = frame->started && !meta->failed ? memmem(meta->bytes, start, meta->bytes + start, meta->length - start) : NULL;
+  if (old) {
+    const char *rest = fortap_json_end(old + (meta->length - start));
+    memmove(old, rest, strlen(rest) + 1);
+    meta->length -= (size_t)(rest - old);
+  }
+  fortap_add_scalar(meta, type, value);
 }
 
 void fortap_keep_extent(fortap_string name, int64_t value) {

@@ -152,7 +152,7 @@ class Store:
         return self
 
     def __exit__(self, *_: object) -> None:
-        """No file stays open."""
+        """Nothing needs closing."""
 
     def __repr__(self) -> str:
         return f"<Store {self.path}: {len(self.savepoints)} savepoints, ranks {self.ranks}>"

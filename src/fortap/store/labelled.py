@@ -11,8 +11,8 @@ import xarray as xr
 from xarray.backends import BackendArray, BackendEntrypoint
 from xarray.core import indexing
 
-from fortap.errors import FortapError
-from fortap.store.capture import Store
+from fortap.errors import FortapError, Location
+from fortap.store.capture import NoSavepointError, Store
 from fortap.store.meta import MetaValue
 from fortap.store.opening import open_store
 from fortap.store.savepoint import NoDataError, Savepoint
@@ -170,7 +170,12 @@ def series_dataset(store: Store, name: str | None, meta: Mapping[str, MetaValue]
         each: list(dict.fromkeys(f for point in points for f in point))
         for each, points in series.items()
     }
-    builder, left_out = _Builder(fields[name] if name else ()), []
+    if not (series := {each: points for each, points in series.items() if points}):
+        raise NoSavepointError(
+            "no savepoint fits", "`fortap ls --short` lists them.", Location(store.path)
+        )
+    labels = (field if name else f"{each}.{field}" for each in series for field in fields[each])
+    builder, left_out = _Builder(labels), []
     for each, points in series.items():
         prefix = "" if name else f"{each}."
         along = builder.add_axis(points, "savepoint" if name else each, prefix)

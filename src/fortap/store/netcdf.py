@@ -3,8 +3,8 @@
 import contextlib
 import itertools
 import os
+import threading
 from collections.abc import Iterator, Sequence
-from functools import cached_property
 from typing import Any
 
 from fortap.errors import FortapError, Location, optional
@@ -13,6 +13,7 @@ from fortap.store.record import Record
 
 GROUP = "_fortap"
 _SLAB = 1 << 20
+_MOST_OPEN = 4
 _TRANSPOSED_SLAB = 32 << 20  # each one takes a pass over the file
 _TYPES = {"i": "integer", "f": "real", "S": "character"}
 
@@ -60,47 +61,65 @@ def _bytes(array: Any) -> memoryview:
 
 def serialbox_pieces(record: Record) -> Iterator[memoryview]:
     """Serialbox stores the first index slowest. The record's offset is its number."""
-    with _reading(record.path), dataset(record.path) as file:
-        variable = file.variables[record.name]
-        kind = _TYPES[variable.dtype.kind] if record.type != "logical" else record.type
-        found = (kind, variable.dtype.itemsize, variable.shape[1:])
-        if found != (record.type, record.size, record.shape) or record.offset >= len(variable):
-            raise ValueError(f"{record.name} is not as the archive's metadata says")
-        for slab in slabs(record.shape, slab_shape(record.shape, record.size, _TRANSPOSED_SLAB)):
-            yield _bytes(variable[record.offset, *reversed(slab)].T)
+    for slab in slabs(record.shape, slab_shape(record.shape, record.size, _TRANSPOSED_SLAB)):
+        with _shared(record.path, record.path) as file:
+            variable = file.variables[record.name]
+            kind = _TYPES[variable.dtype.kind] if record.type != "logical" else record.type
+            found = (kind, variable.dtype.itemsize, variable.shape[1:])
+            if found != (record.type, record.size, record.shape) or record.offset >= len(variable):
+                raise ValueError(f"{record.name} is not as the archive's metadata says")
+            piece = _bytes(variable[record.offset, *reversed(slab)].T)
+        yield piece
+
+
+# The library is not safe for threads, and crashes if a file that is open twice is closed by the
+# garbage collector. So each is open once, and closed here.
+_lock = threading.RLock()
+_open_files: dict[tuple[object, ...], Any] = {}
+
+
+@contextlib.contextmanager
+def _shared(path: str, absolute: str) -> Iterator[Any]:
+    with _lock, _reading(path):
+        about = os.stat(absolute)
+        key = about.st_dev, about.st_ino, about.st_mtime_ns, about.st_size
+        stale = [other for other in _open_files if other[:2] == key[:2] and other != key]
+        for other in stale or list(_open_files)[: -_MOST_OPEN if key not in _open_files else 0]:
+            _open_files.pop(other).close()
+        if key not in _open_files:
+            _open_files[key] = dataset(absolute)
+        yield _open_files[key]
 
 
 class File:
-    """One process's capture. The file is open from the first use for as long as this lives."""
+    """One process's capture."""
 
     def __init__(self, path: str) -> None:
-        self.path = path
-        self._absolute = os.path.abspath(path)
-
-    @cached_property
-    def _dataset(self) -> Any:
-        return dataset(self._absolute)
+        self._paths = path, os.path.abspath(path)
 
     def index(self) -> Index:
-        with _reading(self.path):
-            if GROUP not in self._dataset.groups:
+        with _shared(*self._paths) as file:
+            if GROUP not in file.groups:
                 remedy = "Name a file from --backend netcdf or `fortap convert`."
-                raise FortapError("this NetCDF file is no capture", remedy, Location(self.path))
-            content = self._dataset[GROUP]["index"][:].tobytes()
-        return filled(Index(self.path, 0, container=self, is_embedded=True), content)
+                raise FortapError(
+                    "this NetCDF file is no capture", remedy, Location(self._paths[0])
+                )
+            content = file[GROUP]["index"][:].tobytes()
+        return filled(Index(self._paths[0], 0, container=self, is_embedded=True), content)
 
     def stored(self, index: Index, slot: int, name: str) -> Record:
-        with _reading(self.path):
-            variable = self._dataset.variables[name]
+        with _shared(*self._paths) as file:
+            variable = file.variables[name]
             kind, size = _TYPES[variable.dtype.kind], variable.dtype.itemsize
             shape = variable.shape[:0:-1]
 
         def pieces() -> Iterator[memoryview]:
-            with _reading(self.path):
-                variable.set_var_chunk_cache(0)  # or each of many variables would keep one
-                for slab in slabs(shape, slab_shape(shape, size)):
-                    yield _bytes(variable[slot, *slab])
+            for slab in slabs(shape, slab_shape(shape, size)):
+                with _shared(*self._paths) as file:
+                    if file.variables[name].get_var_chunk_cache()[0]:
+                        file.variables[name].set_var_chunk_cache(0)  # or each of many keeps one
+                    piece = _bytes(file.variables[name][slot, *slab])
+                yield piece
 
-        return Record(
-            index, name, kind, size, shape, (1,) * len(shape), slot, None, self.path, pieces
-        )
+        lower = (1,) * len(shape)
+        return Record(index, name, kind, size, shape, lower, slot, None, self._paths[0], pieces)

@@ -1,6 +1,6 @@
 """One captured call: its inputs, its domain, and the comparison of a port's outputs."""
 
-import math
+import warnings
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -9,6 +9,7 @@ import numpy as np
 
 from fortap.signatures import is_program, parameters_of
 from fortap.store.compare import Tolerance, compare
+from fortap.store.contents import NO_STORAGE
 from fortap.store.diff import Difference
 from fortap.store.record import Record
 from fortap.store.savepoint import Savepoint
@@ -60,39 +61,62 @@ class Call:
         atol: Limit = None,
         rtol: Limit = None,
         ulp: Limit = None,
+        whole: bool = False,
         **given: Any,
     ) -> None:
         """Runs a function or a GT4Py program on the inputs, and raises Mismatch if it differs.
 
-        A limit, or a dict of them, replaces the recorded one. Other keywords go to the port.
+        A limit, or a dict of them, replaces the recorded one. With `whole`, the port must also
+        leave alone what lies outside the domain. Other keywords go to the port.
         """
         __tracebackhide__ = True
         if not self.end:
             raise Mismatch(f"{self}: the Fortran never reached the end of this call")
         for name in (n for limit in (atol, rtol, ulp) if isinstance(limit, Mapping) for n in limit):
             self.end.record(name)
-        arguments = Arguments(self.inputs(), self._lower_bounds(), self.meta, given)
+        absent = {
+            name: None
+            for name, why in self.start.missing.items()
+            if why in NO_STORAGE and name.isidentifier()
+        }
+        inputs, outputs = self.inputs(), self._outputs()
+        arguments = Arguments(inputs, self._lower_bounds(), absent | self.meta, given)
         if is_program(port):
             parameters = parameters_of(port)
             kinds = {name: [d.kind.value[0] for d in p.dims] for name, p in parameters.items()}
             results = run_program(port, parameters, arguments)
         else:
-            kinds, outputs = {}, self._outputs()
-            results = run_function(port, arguments, outputs, self._origins(outputs))
-        compared, differences = 0, list[Difference]()
+            kinds, results = {}, run_function(port, arguments, outputs, self._origins(outputs))
+        differences = list(self._unexpected_outputs())
         for name, record in self.end.contents.records.items():
-            window = self._window(record, kinds.get(name)) if name in self._outputs() else ()
+            window = self._window(record, kinds.get(name)) if name in outputs and not whole else ()
+            is_in_place = is_program(port) or results[name] is inputs[name]
             limit = self._tolerance(record, atol, rtol, ulp)
-            differences += self._differences(record, results[name], window, limit)
-            compared += 1
+            differences += self._differences(record, results[name], window, limit, is_in_place)
         if differences:
             lines = [
                 f"{self} differs from the Fortran (Fortran against port):",
                 *(f"  {d.message}" for d in differences),
             ]
             raise Mismatch("\n".join(lines), differences)
-        if not compared:
+        if not len(self.end):
             raise Mismatch(f"{self}: {self.end} has no data to compare with")
+
+    def _unexpected_outputs(self) -> Iterator[Difference]:
+        """An input may change only by being an output under another name."""
+        assert self.end
+        places = {entry["name"]: entry.get("address") for entry in self.end.entries[0]}
+        outputs = [(places.get(n) or 0, r.nbytes) for n, r in self.end.contents.records.items()]
+        for name, after in self.end.contents.hidden.items():
+            start = places.get(name) or 0
+            is_shared = any(at < start + after.nbytes and start < at + size for at, size in outputs)
+            if name in self.start and not is_shared and self.start.raw(name) != after.read():
+                yield Difference(
+                    self.end,
+                    name,
+                    "missing",
+                    "the Fortran changes it, but it is no output of the GT4Py program",
+                )
 
     def _lower_bounds(self) -> dict[str, tuple[int, ...]]:
         tables = (
@@ -152,7 +176,12 @@ class Call:
         return Tolerance(*chosen)
 
     def _differences(
-        self, record: Record, result: Any, window: tuple[slice, ...], limit: Tolerance
+        self,
+        record: Record,
+        result: Any,
+        window: tuple[slice, ...],
+        limit: Tolerance,
+        is_in_place: bool,
     ) -> Iterator[Difference]:
         assert self.end
         expected, got = np.asarray(read_value(record)), np.asarray(result)
@@ -161,36 +190,58 @@ class Call:
                 self.end, record.name, "shape", f"shape {expected.shape} against {got.shape}"
             )
             return
-        lower = [low + part.start for low, part in zip(record.lower, window, strict=False)]
-        lower += record.lower[len(lower) :]
-        key: Any = (*window, ...)
-        expected, got = expected[key], got[key]
         if (expected.dtype.kind in "SU") != (got.dtype.kind in "SU") or got.dtype == object:
             yield Difference(self.end, record.name, "type", f"{expected.dtype} against {got.dtype}")
             return
         # Reals are judged in Fortran's precision. Nothing is cut off to fit a narrower type.
         same_kind = expected.dtype.kind == got.dtype.kind and expected.dtype.kind in "fc"
         common = expected.dtype if same_kind else np.result_type(expected, got)
-        pair = tuple(_as_record(record, values.astype(common), lower) for values in (expected, got))
-        found = compare((pair[0], pair[1]), limit)
+        expected, got = expected.astype(common), got.astype(common)
+        counts = self._counted(record, window)
+        if is_in_place and (
+            stray := np.count_nonzero((got != expected) & (expected == expected) & ~counts)
+        ):
+            warnings.warn(
+                f"{self}: the port changes {stray} elements of {record.name} outside the domain; "
+                "whole=True fails on that",
+                stacklevel=3,
+            )
+        pair = _as_record(record, expected), _as_record(record, np.where(counts, got, expected))
+        found = compare(pair, limit)
         if found.differing:
             error = found.error if common.kind in "iufc" else None
-            index = pair[0].fortran_index(found.worst)
+            index, total = record.fortran_index(found.worst), int(np.count_nonzero(counts))
             yield Difference(
                 self.end,
                 record.name,
                 "values",
                 "",
                 found.differing,
-                math.prod(expected.shape),
+                total,
                 0,
                 index,
                 found.values,
                 error,
             )
 
+    def _counted(self, record: Record, window: tuple[slice, ...]) -> Array:
+        """The domain, and all that the Fortran changed: bounds that fit badly must hide nothing."""
+        counts = np.zeros(record.shape, bool, order="F")
+        before = (self.start.contents.hidden | self.start.contents.records).get(record.name)
+        if (
+            not before
+            or (before.shape, before.size) != (record.shape, record.size)
+            or not record.size
+        ):
+            window = ()
+        elif window:
+            old, new = (np.frombuffer(r.read(), f"V{r.size}") for r in (before, record))
+            counts = (old != new).reshape(record.shape, order="F")
+        counts[window] = True
+        return counts
 
-def _as_record(like: Record, values: Array, lower: list[int]) -> Record:
+
+def _as_record(like: Record, values: Array) -> Record:
     if values.dtype.kind == "f" and values.itemsize > 8:
         values = values.astype(np.float64) if np.finfo(values.dtype).nmant != 63 else values
     kinds = {
@@ -210,7 +261,7 @@ def _as_record(like: Record, values: Array, lower: list[int]) -> Record:
         kind,
         values.itemsize,
         values.shape,
-        tuple(lower),
+        like.lower,
         0,
         None,
         pieces=lambda: iter([memoryview(data)]),

@@ -91,7 +91,7 @@ def run_program(
     known = arguments.meta | arguments.domain({}) | arguments.fields | arguments.given
     passed, allocator = dict[str, Any](), getattr(program, "backend", None)
     for name, (dims, kind, _, _) in parameters.items():
-        if name not in known:
+        if known.get(name) is None:
             raise _lacking(name, known)
         value = known[name]
         if not dims:

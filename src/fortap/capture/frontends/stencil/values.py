@@ -15,6 +15,10 @@ from fortap.source.statements import mask
 
 _PART = re.compile(rf"({NAME})(\(_*\))?(\(_*\))?(?:%|$)")
 _DESIGNATOR = re.compile(f"(?:{_PART.pattern})+")
+_LEADING = re.compile(rf"{NAME}(?:(?:\(_*\))?%{NAME})*")
+_LITERAL = re.compile(
+    r"(?P<character>['\"])_*['\"]$|[-+]?(?:(?P<real>\d*\.\d|\d+[.ed])\d*(?:[ed]?[-+]?\d+)?(?:_\w+)?$)"
+)
 _VARIABLE = re.compile(rf"(?<![\w$%.'\"]){NAME}(?![\w$'\"]|=[^=]|\.(?![a-z]+\.))")
 _DOT_WORDS = re.compile(r"\.[a-z]+\.")
 
@@ -59,7 +63,8 @@ class Values:
         text = squeeze(code)
         flat = flatten(mask(text)[0].lower())
         if not _DESIGNATOR.fullmatch(flat):
-            return Value(key, code, "", None), self._guards_in(code)
+            kind = literal.lastgroup if (literal := _LITERAL.match(flat)) else ""
+            return Value(key, code, kind or "", None), self._guards_in(code)
         found, tests = self._base(re.split(r"[(%]", flat)[0]), list[Test]()
         lower: tuple[str | tuple[str, int], ...] = ()
         is_component = is_whole = False
@@ -84,9 +89,12 @@ class Values:
 
     def _guards_in(self, code: str) -> tuple[Test, ...]:
         """An expression that makes an inquiry itself is trusted."""
-        found = ((name, self._base(name)) for name in dict.fromkeys(variables_in(code)))
-        tests = (test for name, base in found if base for test in guards_of(base[0], name))
-        return tuple(test for test in tests if test.inquiry not in code.lower())
+        text, tests = _DOT_WORDS.sub("+", squeeze(mask(code)[0].lower())), list[Test]()
+        for start in _VARIABLE.finditer(text):
+            rest = text[start.start() :]
+            if self._base(start[0]) and (parts := _LEADING.match(flatten(rest))):
+                tests += self.of("", rest[: parts.end()])[1]
+        return tuple(test for test in dict.fromkeys(tests) if test.inquiry not in code.lower())
 
     def _base(self, name: str) -> tuple[Symbol, Scope] | None:
         symbol, home, _, _ = self.scope.lookup(name)
