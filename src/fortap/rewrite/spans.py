@@ -122,7 +122,7 @@ class Surroundings:
         return ranges
 
     def _number_blocks(self) -> dict[int, tuple[int, str]]:
-        """After each statement, by its line: the block that is open, and the code that opened it."""
+        """After each statement, by its line: the open block, and the code that opened it."""
         blocks, opened = {}, [(-1, "")]
         for statement in self._unit.statements:
             flat = flatten(squeeze(statement.code))
