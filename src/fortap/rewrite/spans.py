@@ -71,6 +71,10 @@ class Surroundings:
         self._barred += [(lines, "in a WORKSHARE") for lines in self._ranges(_WORKSHARE)]
         self._blocks = self._number_blocks()
 
+    def _is_active(self, directive: Directive) -> bool:
+        flags = self._source.flags
+        return flags.openacc if directive.text.startswith("$acc") else flags.openmp
+
     def _between(self, first: int, end: int) -> list[Directive]:
         return self._directives[
             bisect.bisect_left(self._lines, first) : bisect.bisect_left(self._lines, end)
@@ -146,14 +150,13 @@ class Surroundings:
                 if found[1] == "select"
                 else f"in a {found[1].upper()}"
             )
-        statements, flags = self._source.statements, self._source.flags
+        statements = self._source.statements
         if self._gap(line) == tuple(s.line for s in statements[index : index + 2]):
             joined = 1
             while _DO.match(statements[index + 1].code) and _DO.match(statements[index].code):
                 for directive in self._between(statements[index - 1].line, statements[index].line):
                     count = re.search(r"collapse ?\( ?(\d+)", directive.text)
-                    is_active = flags.openacc if directive.text.startswith("$acc") else flags.openmp
-                    if count and is_active and int(count[1]) > joined:
+                    if count and self._is_active(directive) and int(count[1]) > joined:
                         return "between collapsed loops"
                 index, joined = index - 1, joined + 1
         return next((where for lines, where in self._barred if line in lines), "")
@@ -170,9 +173,9 @@ class Surroundings:
         return False
 
     def _find_device_code(self) -> list[range]:
-        flags, ranges, opened = self._source.flags, [], None
+        ranges, opened = [], None
         for directive in self._directives:
-            if not (flags.openacc if directive.text.startswith("$acc") else flags.openmp):
+            if not self._is_active(directive):
                 continue
             if _DEVICE_LOOP.match(directive.text):
                 ranges.append(range(directive.line + 1, self._end_of_loop(directive.line)))

@@ -3,6 +3,7 @@ module fortap_ser_core
   use, intrinsic :: iso_c_binding, only: c_bool, c_char, c_double, c_float, c_int, c_int64_t, c_null_ptr, c_ptr
   implicit none
   private :: c_bool, c_char, c_double, c_float, c_int, c_int64_t, c_null_ptr, c_ptr, axes, numbers_savepoints
+  private :: require_shape
 
   type t_serializer
     type(c_ptr) :: serializer_ptr = c_null_ptr
@@ -245,6 +246,14 @@ contains
     if (any(extents > 0)) field_rank = count(extents > 0)
   end subroutine
 
+  subroutine require_shape(serializer, fieldname, extents, field_rank)
+    type(t_serializer), intent(in) :: serializer
+    character(*), intent(in) :: fieldname
+    integer, intent(out) :: extents(4), field_rank
+    call find_shape(serializer, fieldname, extents, field_rank)
+    if (field_rank < 0) call ser_stop('the serializer has no field '//fieldname)
+  end subroutine
+
   logical function fs_field_exists(serializer, fieldname)
     type(t_serializer), intent(in) :: serializer
     character(*), intent(in) :: fieldname
@@ -257,24 +266,22 @@ contains
     type(t_serializer), intent(in) :: serializer
     character(*), intent(in) :: fieldname
     integer :: extents(4), field_rank
-    call find_shape(serializer, fieldname, extents, field_rank)
-    if (field_rank < 0) call ser_stop('the serializer has no field '//fieldname)
+    call require_shape(serializer, fieldname, extents, field_rank)
   end function
 
   integer function fs_get_rank(serializer, fieldname)
     type(t_serializer), intent(in) :: serializer
     character(*), intent(in) :: fieldname
     integer :: extents(4)
-    call find_shape(serializer, fieldname, extents, fs_get_rank)
-    if (fs_get_rank < 0) call ser_stop('the serializer has no field '//fieldname)
+    call require_shape(serializer, fieldname, extents, fs_get_rank)
   end function
 
   integer function fs_get_total_size(serializer, fieldname)
     type(t_serializer), intent(in) :: serializer
     character(*), intent(in) :: fieldname
-    integer :: extents(4)
-    extents = fs_get_size(serializer, fieldname)
-    fs_get_total_size = product(extents(:min(fs_get_rank(serializer, fieldname), 4)))
+    integer :: extents(4), field_rank
+    call require_shape(serializer, fieldname, extents, field_rank)
+    fs_get_total_size = product(extents(:min(field_rank, 4)))
   end function
 
   function fs_get_halos(serializer, fieldname) result(halos)

@@ -21,7 +21,7 @@ def stencil_code(
     writer: Writer, region: Region, site: str, as_team: bool
 ) -> tuple[list[str], list[str]]:
     """For START and END. With `as_team`, all threads come by, and one captures while none works."""
-    identity = writer.constant(int(short_hash(region.name), 16))
+    identity = _identity(writer, region)
     start = [
         *_entry(writer, region, site, pure=True, may_replay=False),
         writer.call("suspend", identity),
@@ -38,6 +38,10 @@ def stencil_code(
         else ([], [])
     )
     return [*before, *start, *after], [*before, *end, *after]
+
+
+def _identity(writer: Writer, region: Region) -> str:
+    return writer.constant(int(short_hash(region.name), 16))
 
 
 def _labels(writer: Writer, meta: tuple[tuple[str, Expression], ...]) -> list[str]:
@@ -71,7 +75,7 @@ def _entry(
         met = if_(region.when.code, [writer.call("condition_met")])
         lines += unless_replaying(writer, _guarded(writer, region.when.tests, met))
     lines += _passing(writer, "grid", region.grid)
-    identity = writer.constant(int(short_hash(region.name), 16))
+    identity = _identity(writer, region)
     lines.append(writer.call("enter_pure" if pure else "enter", identity, literal(site)))
     labels = _passing(writer, "rank", region.rank) + _labels(writer, region.meta)
     extents = {
