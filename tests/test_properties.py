@@ -114,7 +114,8 @@ def test_the_runtimes_crc_is_crc32c(project, define):
 
 
 def test_mangled_sources_give_errors_and_never_crashes(project):
-    from fortap.capture.instrument import Build, duties_for, instrument
+    from fortap.build.rewriting import rewrite_all
+    from fortap.capture.instrument import Build, duties_for
     from fortap.capture.targets import targets_in
     from fortap.model.program import Program
     from fortap.model.types import Types
@@ -123,7 +124,7 @@ def test_mangled_sources_give_errors_and_never_crashes(project):
 
     choose, outcomes = random.Random(6), set()
     original = (ROOT / "examples/shallow_water/shallow_water.f90").read_text()
-    settings = Settings(routine=("advance", "fill_halo"))
+    settings = Settings(routine=("advance", "fill_halo"), memory=True)
     for _ in range(400):
         text = original
         for _ in range(choose.randint(1, 3)):
@@ -134,9 +135,8 @@ def test_mangled_sources_give_errors_and_never_crashes(project):
         try:
             types = Types(Program(list, fortran_compiler(), Flags()))
             for duties in duties_for(targets_in(Analysis(types), path, settings)).values():
-                outcomes.add(
-                    b"fortap_enter" in instrument(path, duties, types, settings, Build()).text
-                )
+                rewritten = rewrite_all({path: duties}, types, settings, Build())
+                outcomes.add(b"fortap_enter" in rewritten[path].text)
         except FortapError as error:
             outcomes.add(error.where.path == path and "refused")
     assert outcomes == {True, "refused"}

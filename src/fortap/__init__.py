@@ -6,17 +6,19 @@ Nothing is imported until it is used: the compiler launcher starts once for each
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from fortap.errors import FortapError
+    from fortap.memory.report.summary import memory_report
     from fortap.store.capture import IncompleteCaptureWarning, Store
     from fortap.store.opening import open_store as open
     from fortap.store.savepoint import Savepoint
 
-__all__ = ["FortapError", "IncompleteCaptureWarning", "Savepoint", "Store", "open"]
+__all__ = ["FortapError", "IncompleteCaptureWarning", "Savepoint", "Store", "memory_report", "open"]
 
 _HOMES = {
     "FortapError": ("errors", "FortapError"),
     "IncompleteCaptureWarning": ("store.capture", "IncompleteCaptureWarning"),
     "Savepoint": ("store.savepoint", "Savepoint"),
     "Store": ("store.capture", "Store"),
+    "memory_report": ("memory.report.summary", "memory_report"),
     "open": ("store.opening", "open_store"),
 }
 

@@ -33,6 +33,11 @@ def digest(*parts: object) -> str:
     return state.hexdigest()[:24]
 
 
+def short_hash(name: str) -> str:
+    """Short enough for a Fortran name, and for a 64-bit integer."""
+    return digest(name)[:15]
+
+
 def content(path: str) -> str | None:
     try:
         with open(path, "rb") as file:
@@ -48,11 +53,11 @@ def files_digest(folder: "str | os.PathLike[str]") -> str:
     )
 
 
-def write(path: str, data: bytes) -> None:
+def write(path: str, data: bytes, mode: int = 0o666) -> None:
     """Readers see all of it or none."""
     draft = f"{path}.{os.urandom(8).hex()}"
     try:
-        with open(draft, "wb") as file:
+        with open(draft, "wb", opener=lambda name, flags: os.open(name, flags, mode)) as file:
             file.write(data)
         os.replace(draft, path)
     except OSError as error:

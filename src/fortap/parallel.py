@@ -5,6 +5,7 @@ import signal
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ProcessPoolExecutor
+from multiprocessing import get_context
 from typing import TypeVar
 
 Job = TypeVar("Job")
@@ -32,7 +33,7 @@ def with_progress(items: Iterable[Result], total: int, title: str) -> Iterator[R
 
 def process_map(work: Callable[[Job], Result], jobs: Sequence[Job], title: str) -> list[Result]:
     ignore_interrupt = (signal.SIGINT, signal.SIG_IGN)
-    pool = ProcessPoolExecutor(worker_count(), None, signal.signal, ignore_interrupt)
+    pool = ProcessPoolExecutor(worker_count(), get_context("fork"), signal.signal, ignore_interrupt)
     try:
         return list(with_progress(pool.map(work, jobs, chunksize=4), len(jobs), title))
     finally:

@@ -1,4 +1,4 @@
-"""What to capture. The command line and fortap.toml both end up here."""
+"""What to capture and profile. The command line and fortap.toml both end up here."""
 
 import os
 import re
@@ -10,6 +10,7 @@ from fortap.source.flags import arguments
 
 CONFIG_NAME = "fortap.toml"
 BACKENDS = ("native", "pp_ser", "serialbox", "netcdf")
+ACCESS_MODES = ("exact", "sampled")
 
 _NAME = r"[A-Za-z][\w$]{0,62}"
 _ROUTINE = rf"(?:::)?{_NAME}(?:::{_NAME})*"
@@ -42,6 +43,10 @@ class Settings(NamedTuple):
     store: str = "capture"
     prefix: str = ""
     ser: bool = False
+    memory: bool = False
+    memory_accesses: str = ""
+    memory_include: tuple[str, ...] = ()
+    memory_exclude: tuple[str, ...] = ()
     source: tuple[str, ...] = ()
     fflags: tuple[str, ...] = ()
 
@@ -56,6 +61,16 @@ class Settings(NamedTuple):
     @property
     def captures(self) -> bool:
         return self.names_routines or self.captures_stencils
+
+    @property
+    def profiles_memory(self) -> bool:
+        return self.memory or bool(
+            self.memory_accesses or self.memory_include or self.memory_exclude
+        )
+
+    @property
+    def names_a_pass(self) -> bool:
+        return self.captures or self.ser or self.profiles_memory
 
 
 _SCOPED = ("when", "meta", "extent")
@@ -133,7 +148,7 @@ def _flags(texts: list[str], base: str) -> tuple[str, ...]:
 
 
 def _value(key: str, given: object, base: str) -> object:
-    if key in ("all_components", "ser", "stencils"):
+    if key in ("all_components", "ser", "stencils", "memory"):
         if not isinstance(given, bool):
             raise FortapError(f"{key.replace('_', '-')} must be true or false")
         return given
@@ -146,6 +161,8 @@ def _value(key: str, given: object, base: str) -> object:
                 remedy = "Give a name such as grid%area or mo_grid::*, with no subscripts."
                 raise FortapError(f"cannot read {key} {text!r}", remedy)
         return tuple(text.strip().lower() for text in texts)
+    if key in ("memory_include", "memory_exclude"):
+        return tuple(texts)
     if key in ("calls", "ranks"):
         return _selection(key, ",".join(texts).strip(), lowest=int(key == "calls"))
     if key in _SCOPED:
@@ -167,6 +184,9 @@ def _value(key: str, given: object, base: str) -> object:
         raise FortapError(f"{key} must be one string that is not empty")
     if key == "backend" and texts[0] not in BACKENDS:
         raise FortapError(f"unknown backend {texts[0]!r}", f"Choose from: {', '.join(BACKENDS)}.")
+    if key == "memory_accesses" and texts[0] not in ACCESS_MODES:
+        remedy = f"Choose from: {', '.join(ACCESS_MODES)}."
+        raise FortapError(f"unknown way to count accesses {texts[0]!r}", remedy)
     if key == "prefix" and (
         "/" in texts[0] or len(os.fsencode(texts[0])) > 64 or re.search(r"_rank\d+$", texts[0])
     ):

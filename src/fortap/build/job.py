@@ -5,12 +5,15 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from fortap.build.copies import portable_flags
+from fortap.build.counting import check_can_count
+from fortap.build.rewriting import rewrite_all
 from fortap.build.runtime import SER_MODULES
 from fortap.capture.frontends.stencil.planning import all_stencils, stencil_warnings
 from fortap.capture.frontends.stencil.regions import Stencil
-from fortap.capture.instrument import Build, Duties, duties_for, instrument
+from fortap.capture.instrument import Build, Duties, duties_for
 from fortap.capture.targets import Target, all_targets, warnings_for
-from fortap.errors import FortapError, say
+from fortap.errors import FortapError, say, suggestion
+from fortap.memory.selection import matching
 from fortap.model.program import Program
 from fortap.model.sources import find_files
 from fortap.model.types import Types
@@ -63,12 +66,10 @@ class Job(NamedTuple):
             if own.stencils and len(mains) == 1
         ]
         how = Build(portable_flags(self.fflags), plans=plans, **build)
-        return {
-            summary.path: result.text
-            for summary in self.program.index
-            if (own := duties.get(os.path.realpath(summary.path)))
-            if (result := instrument(summary.path, own, self.types, self.settings, how))
-        }
+        by_path = {s.path: duties.get(os.path.realpath(s.path)) for s in self.program.index}
+        chosen = {p: own for p, own in by_path.items() if own or self.settings.profiles_memory}
+        results = rewrite_all(chosen, self.types, self.settings, how)
+        return {path: result.text for path, result in results.items()}
 
 
 def flag_words(defines: Sequence[str], includes: Sequence[str], fflags: Sequence[str]) -> list[str]:
@@ -77,10 +78,10 @@ def flag_words(defines: Sequence[str], includes: Sequence[str], fflags: Sequence
 
 
 def _settings(given: dict[str, Any]) -> Settings:
-    """The file applies only if the command line names no routine: then flags override it."""
+    """The file applies only if the command line names no pass: then flags override it."""
     given = {key: value for key, value in given.items() if value not in (None, ())}
     settings = make_settings(given)
-    if not settings.captures and not settings.ser and (path := find_config(".")):
+    if not settings.names_a_pass and (path := find_config(".")):
         say(f"reading {path}")
         settings = read_config(path)._replace(**{key: getattr(settings, key) for key in given})
     return settings
@@ -109,6 +110,20 @@ def _check_serializes(job: Job, remedy: str) -> None:
         raise FortapError(cause, "To get !$ser data in another format, use `fortap convert`.")
 
 
+def _check_memory_settings(job: Job) -> None:
+    if job.settings.memory_accesses:
+        check_can_count(job.program.compiler)
+    defined = [d for summary in job.program.index for d in summary.definitions]
+    places = {(d.where.path, d.name) for d in defined} | {(path, "") for path in job.names}
+    for option in ("include", "exclude"):
+        for pattern in getattr(job.settings, f"memory_{option}"):
+            if not any(matching([pattern], *place) for place in places):
+                names = [d.name.rpartition("::")[2] for d in defined]
+                remedy = "Give a routine, a module, a file, or a directory with its slash. "
+                cause = f"--memory-{option} {pattern} matches nothing"
+                raise FortapError(cause, (remedy + suggestion(pattern, names)).strip())
+
+
 def plan_job(
     defines: Sequence[str],
     includes: Sequence[str],
@@ -119,15 +134,18 @@ def plan_job(
 ) -> Job:
     settings = _settings(given)
     words = [*settings.fflags, *flag_words(defines, includes, fflags)]
-    if settings.ser or (ser_by_default and not settings.captures):
+    if settings.ser or (ser_by_default and not settings.names_a_pass):
         words.append(SERIALIZE)
     remedy = (
-        f"Give --routine NAME, --granule FILE, --stencils or --ser, or write them in {CONFIG_NAME}."
+        "Give --routine NAME, --granule FILE, --memory, --stencils or --ser, or write them in "
+        f"{CONFIG_NAME}."
     )
-    if not settings.captures and not read_flags(words).ser:
+    if not settings.names_a_pass and not read_flags(words).ser:
         raise FortapError("nothing to capture", remedy)
     job = job_for(settings, words, fortran_compiler(), output)
-    if not settings.captures:
+    if settings.profiles_memory:
+        _check_memory_settings(job)
+    elif not settings.captures:
         _check_serializes(job, remedy.replace(", --stencils or --ser", " or --stencils"))
     stencils = all_stencils(job.types, settings) if settings.captures_stencils else []
     return job._replace(

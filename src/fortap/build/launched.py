@@ -9,15 +9,18 @@ from pathlib import Path
 from fortap import cache
 from fortap.build.command import Command
 from fortap.build.copies import home_flag, portable_flags, standard_flags, write_copy
+from fortap.build.counting import counting_flags
 from fortap.build.link_check import check_inputs, check_output
 from fortap.build.linking import link_inputs, symbols_in, tie_together
 from fortap.build.planning import program_for
+from fortap.build.rewriting import Rewritten, rewrite_all
 from fortap.build.roster import Roster, may_hold_target
 from fortap.build.runtime import Runtime, runtime_for, sources_digest
 from fortap.capture.frontends.stencil.planning import Planner, stencil_warnings
-from fortap.capture.instrument import Build, Duties, Rewritten, instrument
+from fortap.capture.instrument import Build, Duties
 from fortap.capture.targets import targets_in, warnings_for
 from fortap.errors import FortapError, say
+from fortap.memory.selection import is_excluded
 from fortap.model.program import Program
 from fortap.model.types import Types
 from fortap.model.usage import Analysis
@@ -72,15 +75,11 @@ def _rewrite(
     for warning in stencil_warnings([s for found in stencils.values() for s in found]):
         say(warning)
     owners = {(o.kind, o.name) for target in planned for o in target.region.owners} | roster.owners
-    return {
-        path: result
-        for path, found in targets.items()
-        if (
-            result := instrument(
-                path, Duties(found, owners, stencils[path]), analysis.types, settings, build
-            )
-        )
+    duties = {
+        path: Duties(targets[path], owners, stencils[path]) if path in targets else None
+        for path in (command.sources if settings.profiles_memory else targets)
     }
+    return rewrite_all(duties, analysis.types, settings, build)
 
 
 def compile_and_link(
@@ -122,6 +121,8 @@ def _link(
         added = [
             *tie_together(command, defined, scratch),
             *_runtime(program, settings, linked.undefined).libs,
+            # The runtime looks up the procedures that describe modules.
+            *["-rdynamic"] * ("fortap_memory_enter" in linked.undefined or _profiles(settings)),
         ]
         status = subprocess.call([*words, *added], close_fds=False)
         if status == 0 and settings:
@@ -131,6 +132,10 @@ def _link(
             os.remove(output)  # or the next `make` could take it for good
         raise
     return status
+
+
+def _profiles(settings: Settings | None) -> bool:
+    return bool(settings and settings.profiles_memory)
 
 
 def _runtime(
@@ -143,7 +148,7 @@ def _runtime(
 def _words(
     command: Command, program: Program, copies: dict[str, str], settings: Settings | None
 ) -> list[str]:
-    if not copies and not (command.flags.ser and command.sources):
+    if not copies and not ((command.flags.ser or _profiles(settings)) and command.sources):
         return command.words
     given = [
         word if argument.option else copies.get(word, word)
@@ -152,7 +157,10 @@ def _words(
     ]
     homes, count = dict.fromkeys(map(home_flag, copies)), len(program.compiler.command)
     lifted = dict.fromkeys(w for path in copies for w in standard_flags(given, path, program))
-    return [*given[:count], *homes, *given[count:], *lifted, *_runtime(program, settings).fflags]
+    added = [*lifted, *_runtime(program, settings).fflags]
+    if settings and not all(is_excluded(settings, path) for path in command.sources):
+        added += counting_flags(program.compiler, settings.memory_accesses)
+    return [*given[:count], *homes, *given[count:], *added]
 
 
 def _restore_dependency_files(command: Command, copies: dict[str, str]) -> None:

@@ -66,8 +66,8 @@ def _settings(command: Command) -> Settings | None:
     for start in (".", *(os.path.dirname(source) for source in command.sources)):
         if path := find_config(start):
             settings = _read_once(path)
-            if not settings.captures and not settings.ser and not command.flags.ser:
-                remedy = 'Add a line such as: routine = ["relax"]'
+            if not settings.names_a_pass and not command.flags.ser:
+                remedy = 'Add a line such as: routine = ["relax"], or: memory = true'
                 raise FortapError(f"{path} names nothing to capture", remedy)
             return settings
     if command.flags.ser and command.sources:
@@ -131,7 +131,7 @@ def launch(words: list[str]) -> int:
             or may_hold_target(s, settings, command.flags)
             or may_be_main(s)
         ]
-    if not candidates and not command.links:
+    if not candidates and not command.links and not (settings and settings.profiles_memory):
         _hand_over([*command.words, *_module_flags(command, settings)])
     from fortap.build.launched import compile_and_link
 

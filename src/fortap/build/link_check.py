@@ -4,6 +4,7 @@ import os
 from collections.abc import Iterable, Iterator, Mapping
 
 from fortap.build.linking import unit_of
+from fortap.cache import short_hash
 from fortap.capture import symbols
 from fortap.capture.frontends.granule import has_granule_name
 from fortap.capture.frontends.stencil.directives import stencil_pairs
@@ -38,7 +39,7 @@ def check_inputs(
     for stamp, symbol in stamps.items():
         if stamp.plan_id != (plan_id or next(iter(stamps)).plan_id):
             routines = _definitions(program, "routine")
-            known = next((d for d in routines if symbols.short_hash(d.name) == stamp.routine), None)
+            known = next((d for d in routines if short_hash(d.name) == stamp.routine), None)
             raise FortapError(
                 f"stale object: {defined[symbol]} was compiled for another plan, before "
                 f"{CONFIG_NAME} or fortap changed",
@@ -54,7 +55,7 @@ def check_inputs(
     if settings.captures_stencils:
         _check_stencils(stamps, units, program, output)
     held = {name for stamp in stamps for name in (stamp.routine, stamp.short_name)}
-    unsure = [r for r in settings.routine if symbols.short_hash(r.lstrip(":")) not in held]
+    unsure = [r for r in settings.routine if short_hash(r.lstrip(":")) not in held]
     for request, found in definitions_of(program, unsure).items() if unsure else ():
         if not found:
             raise program.unknown_routine(request)
@@ -83,7 +84,7 @@ def _check_stencils(
                 for start, _ in stencil_pairs(program.source(summary.path))
             ]
             is_linked = any(d.name.partition("::")[0] in units for d in summary.definitions)
-            if names and is_linked and held.isdisjoint(map(symbols.short_hash, names)):
+            if names and is_linked and held.isdisjoint(map(short_hash, names)):
                 raise FortapError(
                     f"stale object: its stencils are linked into {output} without instrumentation",
                     f"{_REBUILD} {_THROUGH}.",
@@ -95,7 +96,7 @@ def _check_not_linked(
     routines: list[Definition], held: set[str], units: set[str], output: str
 ) -> None:
     """A build may make several programs, so a routine may be absent, but not uninstrumented."""
-    if any(symbols.short_hash(routine.name) in held for routine in routines):
+    if any(short_hash(routine.name) in held for routine in routines):
         return
     for _, name, where in routines:
         if name.partition("::")[0] in units:
@@ -132,8 +133,8 @@ def check_output(defined: Iterable[str], program: Program, settings: Settings) -
     for stamp in _stamps(defined):
         by_name.setdefault(stamp.short_name, set()).add(stamp.routine)
     for request in settings.routine:
-        held = by_name.get(symbols.short_hash(request.rpartition("::")[2]), set())
+        held = by_name.get(short_hash(request.rpartition("::")[2]), set())
         defining = definitions_of(program, [request])[request] if len(held) > 1 else []
-        found = {d.name: str(d.where) for _, d in defining if symbols.short_hash(d.name) in held}
+        found = {d.name: str(d.where) for _, d in defining if short_hash(d.name) in held}
         if len(found) > 1:
             raise ambiguous(request, list(found.items()))

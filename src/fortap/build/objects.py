@@ -4,9 +4,9 @@ import graphlib
 import os
 import re
 import subprocess
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from fortap import cache
@@ -38,6 +38,7 @@ class Objects:
     fflags: Sequence[str]
     folder: Path
     backend: str = "native"
+    more_flags: Callable[[str], list[str]] = field(default=lambda path: [])  # for each file
 
     def __post_init__(self) -> None:
         self.runtime = runtime_for(self.program.compiler, self.backend)
@@ -75,7 +76,7 @@ class Objects:
     def _compile(self, summary: Summary) -> None:
         path, target = os.path.abspath(summary.path), self.object_of(summary.path)
         options = [home_flag(path), *self.compile_flags, *self.runtime.fflags]
-        options += self.own_flags(summary.path)
+        options += [*self.own_flags(summary.path), *self.more_flags(summary.path)]
         text = self.rewritten.get(summary.path)
         stamp = Path(f"{target}.from")
 

@@ -5,9 +5,11 @@ import subprocess
 from collections.abc import Sequence
 from pathlib import Path
 
+from fortap.build.counting import counting_flags
 from fortap.build.job import Job
 from fortap.build.objects import Objects
 from fortap.errors import FortapError, Location
+from fortap.memory.selection import is_excluded
 from fortap.model.program import Program
 from fortap.model.sources import find_c_files
 from fortap.source.compiler import check, execute
@@ -33,13 +35,19 @@ def _archive_c(objects: Objects, paths: Sequence[str]) -> list[str]:
 def build_program(job: Job, folder: Path) -> Path:
     program, executable = job.program, folder / "program"
     _check_units(program)
+    settings, rewritten = job.settings, job.rewritten(program.mains)
+    counting = counting_flags(program.compiler, settings.memory_accesses)
     objects = Objects(
-        program, job.rewritten(program.mains), job.fflags, folder, job.settings.backend
+        program,
+        rewritten,
+        job.fflags,
+        folder,
+        settings.backend,
+        lambda path: [] if is_excluded(settings, path) else counting,
     )
     objects.add(objects.summaries)
-    result = objects.link(
-        _archive_c(objects, find_c_files(job.settings.source)), job.fflags, executable
-    )
+    flags = [*job.fflags, *["-rdynamic"] * settings.profiles_memory]
+    result = objects.link(_archive_c(objects, find_c_files(settings.source)), flags, executable)
     if result.returncode and not program.mains:
         raise FortapError("the sources have no main program", "Add the file that holds it.")
     check(result, "linking failed", None)

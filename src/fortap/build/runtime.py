@@ -28,6 +28,9 @@ _FORTRAN = (
     "ser/core.f90",
     "ser/typed.F90",
     "ser/directives.f90",
+    "memory/memory_core.f90",
+    "memory/fortap_memory.f90",
+    "memory/dalib.f90",
 )
 
 
@@ -56,7 +59,9 @@ def runtime_for(fortran: Compiler, backend: str = "native") -> Runtime:
 
 
 def sources_digest() -> str:
-    return cache.digest(*(cache.files_digest(SOURCES / part) for part in ("", "ser", "netcdf")))
+    return cache.digest(
+        *(cache.files_digest(SOURCES / part) for part in ("", "ser", "netcdf", "memory"))
+    )
 
 
 def _built(
@@ -110,7 +115,7 @@ def _build(folder: Path, fortran: Compiler, c: Compiler) -> None:
         "-c",
         str(SOURCES / "ser/names.f90"),
     ]
-    c_files = [*SOURCES.glob("*.c"), *SOURCES.glob("ser/*.c")]
+    c_files = [*SOURCES.glob("*.c"), *SOURCES.glob("ser/*.c"), *SOURCES.glob("memory/*.c")]
     _make_library(
         folder / "libfortap.a", fortran, [SOURCES / name for name in _FORTRAN], c, c_files, []
     )
@@ -143,12 +148,19 @@ def _make_library(
     remedy = _NETCDF_REMEDY if fflags else _COMPILERS_REMEDY
     commands = [[*fortran.command, "-O2", "-fPIC", *fflags, "-c", *map(str, modules)]]
     commands += [
-        [*c.command, "-std=gnu11", "-O2", "-fPIC", "-I.", "-c", str(path)] for path in c_files
+        [*c.command, "-std=gnu11", "-O2", "-fPIC", *_own_flags(path), "-I.", "-c", str(path)]
+        for path in c_files
     ]
     with ThreadPoolExecutor(4) as pool:
         list(pool.map(lambda command: _step(command, library.parent, remedy), commands))
     objects = sorted(f"{path.stem}.o" for path in (*c_files, *modules))
     _step(["ar", "rcs", library.name, *objects], library.parent, remedy)
+
+
+def _own_flags(path: Path) -> list[str]:
+    """The probes that count accesses run while the program's vector registers are live."""
+    counts = path.parent.name == "memory" and os.uname().machine == "x86_64"
+    return ["-mgeneral-regs-only"] if counts else []
 
 
 def _step(command: list[str], folder: Path, remedy: str) -> None:

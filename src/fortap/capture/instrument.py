@@ -1,4 +1,4 @@
-"""From what one file must do for the capture to its new text."""
+"""From what one file must do for the capture to its changes."""
 
 import itertools
 import os
@@ -7,32 +7,29 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from fortap.cache import short_hash
 from fortap.capture import symbols
 from fortap.capture.backends.choice import backend_code
 from fortap.capture.backends.native.owners import saved_hook, state_procedures
 from fortap.capture.backends.native.plans import links, marker, plan_procedure
 from fortap.capture.backends.native.replay import obstacle, replay_code
 from fortap.capture.backends.native.savepoints import capture_hook, stencil_code
-from fortap.capture.backends.native.writer import Procedures, Writer, block, if_
+from fortap.capture.backends.native.writer import Writer
 from fortap.capture.frontends.granule import given_for
-from fortap.capture.frontends.ser.calls import Options
-from fortap.capture.frontends.ser.expand import expand
 from fortap.capture.frontends.stencil.regions import Stencil
 from fortap.capture.plan import Region
-from fortap.capture.site import site_text
 from fortap.capture.targets import Target
 from fortap.errors import FortapError
 from fortap.model.scope import Scope
 from fortap.model.types import Types
-from fortap.rewrite.defines import defines_guard
-from fortap.rewrite.edits import Edit, Insert, Place
-from fortap.rewrite.folding import Form, fold, literal
-from fortap.rewrite.hooks import Hook, hook_edits, module_edits, start_edit, use_edit
-from fortap.rewrite.render import render
+from fortap.rewrite.changes import Changes
+from fortap.rewrite.folding import literal
+from fortap.rewrite.hooks import start_edit, use_edit
+from fortap.rewrite.site import site_text
 from fortap.rewrite.spans import span_edits
+from fortap.rewrite.speller import block, if_
 from fortap.settings import Settings
 from fortap.source.directives import may_use_openacc
-from fortap.source.verbatim import mentions_ser
 
 
 @dataclass
@@ -54,11 +51,6 @@ class Build(NamedTuple):
     markers: bool = True  # messages name the original file, not the copy
 
 
-class Rewritten(NamedTuple):
-    text: bytes
-    symbols: list[str]  # of the generated procedures
-
-
 def duties_for(targets: Iterable[Target], stencils: Iterable[Stencil] = ()) -> dict[str, Duties]:
     """By each file's real path."""
     duties: dict[str, Duties] = {}
@@ -75,48 +67,22 @@ def duties_for(targets: Iterable[Target], stencils: Iterable[Stencil] = ()) -> d
     return duties
 
 
-def instrument(
-    path: str, duties: Duties, types: Types, settings: Settings, build: Build
-) -> Rewritten | None:
-    """A main program always gets its hook. None if there is nothing to change."""
-    scopes = types.program.scopes_in(path)
-    file = _File(types, settings, build)
+def add_capture(
+    changes: Changes, path: str, duties: Duties, types: Types, settings: Settings, build: Build
+) -> None:
+    """A main program always gets its hook."""
+    file = _File(types, settings, build, changes)
     for target in duties.targets:
         file.add_target(target)
-    for scope in scopes:
+    for scope in types.program.scopes_in(path):
         if ("saved", scope.name) in duties.owners:
             file.add_saved(scope)
         if ("state", scope.name) in duties.owners:
-            file.place(scope, state_procedures(scope, types))
+            changes.place(scope, state_procedures(scope, types))
         if scope.unit.kind == "program":
             file.add_main(scope, duties.targets)
     if duties.stencils:
         file.add_stencils(duties.stencils)
-    source = types.program.source(path)
-    acts = source.flags.ser and not (build.by_user and settings.backend == "pp_ser")
-    # An edit, though empty, brings an include's directives into this file.
-    parts = dict.fromkeys(source.listing.inclusions) if acts else {}
-    file.edits += [Insert(Place(part, 1), [], 0) for part in parts if mentions_ser(part.text)]
-    if not file.touched and not file.edits:
-        return None
-    prologue = defines_guard(source, file.touched) if build.by_user and file.touched else []
-    own = [] if acts or build.by_user else file.directives
-    width = source.flags.fixed_width if source.fixed else source.flags.free_width
-    real = any(os.path.isfile(f"{d}/m_serialize.mod") for d in source.flags.include_dirs)
-    options = Options(source.fixed, width, for_serialbox=real, markers=build.markers)
-    external = [*file.external, *([] if own else file.directives)]
-    text = render(source, file.all_edits(), prologue, external, build.markers)
-    if acts:
-        text = expand(text.decode("latin-1"), path, options).encode("latin-1")
-    elif own:  # the backend's directives alone: the user's could change the results
-        lines = (
-            line for statement in own for line in fold(statement, Form(source.fixed, width), 0)
-        )
-        text += expand("\n".join([*lines, ""]), path, options._replace(markers=False)).encode(
-            "latin-1"
-        )
-    in_modules = (line for each in file.in_modules.values() for line in each.in_module)
-    return Rewritten(text, symbols.defined_by([*in_modules, *file.external]))
 
 
 @dataclass
@@ -124,40 +90,25 @@ class _File:
     types: Types
     settings: Settings
     build: Build
-    touched: list[Scope] = field(default_factory=list)
-    hooks: list[Hook] = field(default_factory=list)
-    edits: list[Edit] = field(default_factory=list)
-    late_edits: list[Edit] = field(default_factory=list)  # after any USE at the same place
-    in_modules: dict[Scope, Procedures] = field(default_factory=dict)
-    external: list[str] = field(default_factory=list)
-    directives: list[str] = field(default_factory=list)  # external too, but they need expanding
-
-    def place(self, scope: Scope, procedures: Procedures) -> None:
-        self.touched.append(scope)
-        self.external += procedures.external
-        if module := scope.module:
-            self.touched.append(module)
-            together = self.in_modules.setdefault(module, Procedures([], [], []))
-            together.access.extend(procedures.access)
-            together.in_module.extend(procedures.in_module)
+    changes: Changes
 
     def add_saved(self, scope: Scope) -> None:
-        self.touched.append(scope)
-        self.hooks.append(saved_hook(scope, self.types))
-        self.external += marker(symbols.owner_symbol("saved", scope.name))
+        self.changes.touched.append(scope)
+        self.changes.hooks.append(saved_hook(scope, self.types))
+        self.changes.external += marker(symbols.owner_symbol("saved", scope.name))
 
     def add_target(self, target: Target) -> None:
         routine, region, state = target
         settings, plan_id, scope = self.settings, self.build.plan_id, routine.scope
         has_state = bool(region.owners or settings.exclude or state.host_variables)
         site = self._site(region, scope, region, has_state)
-        self.touched.append(scope)
-        self.hooks.append(capture_hook(routine, region, site))
+        self.changes.touched.append(scope)
+        self.changes.hooks.append(capture_hook(routine, region, site))
         why_not = obstacle(routine, region)
         entry = "" if why_not or _is_in_main(scope) else symbols.entry_symbol(region.name)
         if entry:
             writer = Writer(scope, may_change=True)
-            self.place(scope, writer.exported(entry, *replay_code(writer, region, state)))
+            self.changes.place(scope, writer.exported(entry, *replay_code(writer, region, state)))
         about = site_text(
             entry=entry,
             obstacle=why_not,
@@ -206,12 +157,16 @@ class _File:
     ) -> None:
         planner, backend, region = Writer(scope), self.settings.backend, regions[0]
         declarations, statements, procedure = backend_code(planner, regions, backend)
-        self.external += plan_procedure(planner, region, text, linked, (declarations, statements))
-        (self.directives if backend == "pp_ser" else self.external).extend(procedure)
+        self.changes.external += plan_procedure(
+            planner, region, text, linked, (declarations, statements)
+        )
+        (self.changes.directives if backend == "pp_ser" else self.changes.external).extend(
+            procedure
+        )
         if self.build.plan_id:
             needs = (symbols.needs_symbol(region.name, o) for o in region.owners)
             for symbol in (symbols.stamp_symbol(self.build.plan_id, stamped), *needs):
-                self.external += marker(symbol)
+                self.changes.external += marker(symbol)
 
     def add_stencils(self, stencils: list[Stencil]) -> None:
         """They share one plan, as it holds nothing but the backend."""
@@ -225,9 +180,11 @@ class _File:
                 )
             )
             start, end = stencil_code(writer, region, sites[-1], stencil.span.as_team)
-            self.late_edits += span_edits(scope.source, stencil.span, start, end)
-        self.edits[:0] = [use_edit(scope, writer.uses()) for scope, writer in writers.items()]
-        self.touched += writers
+            self.changes.late_edits += span_edits(scope.source, stencil.span, start, end)
+        self.changes.edits[:0] = [
+            use_edit(scope, writer.uses()) for scope, writer in writers.items()
+        ]
+        self.changes.touched += writers
         stamped = f"{first.region.name}::{symbols.stencil_name(first.name)}"
         self._add_plan(first.scope, [stencil.region for stencil in stencils], sites[0], [], stamped)
 
@@ -240,9 +197,9 @@ class _File:
         writer, code = Writer(main), []
         if self.build.plans:
             own = Writer(main)
-            name = f"{own.prefix}link_{symbols.short_hash(main.name)}"
+            name = f"{own.prefix}link_{short_hash(main.name)}"
             declarations, body = links(own, [symbols.plan_symbol(r) for r in self.build.plans])
-            self.external += own.procedure(name, declarations, body, external=False)
+            self.changes.external += own.procedure(name, declarations, body, external=False)
             code.append(f"call {name}()")
         code.append(writer.call("main", literal(symbols.MAIN_MARK)))
         for routine, region, state in targets:
@@ -252,13 +209,7 @@ class _File:
                 declarations = [d for d in declarations if not d.lower().startswith("implicit")]
                 replay = block(inner.uses(), declarations, body)
                 code += if_(writer.function("replays", literal(region.name)), replay)
-        self.edits.append(start_edit(main, block(writer.uses(), code)))
-
-    def all_edits(self) -> list[Edit]:
-        edits = [*self.edits, *hook_edits(self.hooks), *self.late_edits]
-        for module, (access, lines, _) in self.in_modules.items():
-            edits += module_edits(module, access, lines)
-        return edits
+        self.changes.edits.append(start_edit(main, block(writer.uses(), code)))
 
 
 def _is_in_main(scope: Scope) -> bool:

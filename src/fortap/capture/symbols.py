@@ -4,14 +4,10 @@ import re
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from fortap import cache
+from fortap.cache import short_hash
 from fortap.capture.plan import Owner
 
 MAIN_MARK = "fortap-main-hook"
-
-
-def short_hash(name: str) -> str:
-    return cache.digest(name)[:15]
 
 
 def plan_symbol(routine: str) -> str:

@@ -2,8 +2,9 @@ import shlex
 
 import click
 
+from fortap.build.counting import counting_flags
 from fortap.build.runtime import runtime_for
-from fortap.settings import BACKENDS
+from fortap.settings import ACCESS_MODES, BACKENDS
 from fortap.source.compiler import fortran_compiler
 
 
@@ -11,13 +12,12 @@ from fortap.source.compiler import fortran_compiler
 @click.option("--fflags", is_flag=True, help="Print the flags for compiling.")
 @click.option("--libs", is_flag=True, help="Print the flags for linking.")
 @click.option("--backend", type=click.Choice(BACKENDS), default="native", help="What they have.")
-def command(fflags: bool, libs: bool, backend: str) -> None:
+@click.option("--memory-accesses", type=click.Choice(ACCESS_MODES), help="Count them this way.")
+def command(fflags: bool, libs: bool, backend: str, memory_accesses: str | None) -> None:
     """Print what to add to a build of instrumented sources, for the compilers FC and CC."""
     if not fflags and not libs:
         raise click.UsageError("Give --fflags, --libs or both.")
-    runtime = runtime_for(fortran_compiler(), backend)
-    print(
-        shlex.join(
-            [*(runtime.fflags if fflags else []), *(runtime.libs_for_any_linker if libs else [])]
-        )
-    )
+    compiler = fortran_compiler()
+    runtime = runtime_for(compiler, backend)
+    compiling = [*runtime.fflags, *counting_flags(compiler, memory_accesses or "")]
+    print(shlex.join([*compiling * fflags, *runtime.libs_for_any_linker * libs]))

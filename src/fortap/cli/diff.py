@@ -59,7 +59,7 @@ def command(
             "Capture again to compare the rest.",
         )
     if page:
-        page.write_page(html, *stores, report, _verdict(report))
+        page.write_differences(html, *stores, report, _verdict(report))
         say(f"wrote {html}")
     if as_json:
         print_json({"equal": report.equal, "savepoints": report.savepoints} | report_json(report))

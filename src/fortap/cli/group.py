@@ -19,6 +19,7 @@ _COMMANDS = {
     "convert": "Copy a capture into another format.",
     "replay": "Run a captured routine on its own, and compare.",
     "extract": "Write a captured routine out as a stand-alone kernel.",
+    "report": "Report on a memory profile.",
 }
 
 
@@ -40,7 +41,7 @@ class _Group(click.Group):
 @click.group(cls=_Group, context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(package_name="fortap", prog_name="fortap")
 def _fortap() -> None:
-    """Capture what goes in and out of any routine of a Fortran program."""
+    """Capture what goes in and out of any routine of a Fortran program, and map its memory."""
 
 
 def run_command(words: list[str]) -> int:

@@ -14,7 +14,7 @@ from fortap.errors import counted, say
 @click.option("-o", "--output", metavar="DIR", required=True, help="Where to write the sources.")
 @click.option("--store", metavar="STORE", help="Where to capture to. [default: capture]")
 def command(output: str, **options: Any) -> None:
-    """Copy SOURCE to DIR, with the captured routines rewritten."""
+    """Copy SOURCE to DIR, with the captured or profiled routines rewritten."""
     job = plan_job(output=output, **options)
     job.warn()
     rewritten = job.rewritten(job.program.mains, by_user=True)
@@ -22,6 +22,8 @@ def command(output: str, **options: Any) -> None:
     say(f"wrote {counted(count, 'file')} to {output}, {len(rewritten)} of them rewritten")
     backend = job.settings.backend
     config = "fortap config" + " --backend netcdf" * (backend == "netcdf")
+    if job.settings.memory_accesses:
+        config += f" --memory-accesses {job.settings.memory_accesses}"
     if backend == "pp_ser":
         say("run pp_ser.py or `fortap pp-ser` on them, and define SERIALIZE")
     elif job.program.flags.ser:

@@ -18,6 +18,8 @@ _REPEATABLE = [
     ("--extent", "NAME=EXPRESSION", "The last extent of an assumed-size array."),
     ("--include", "PATTERN", "Also capture this component or module variable; * matches any."),
     ("--exclude", "PATTERN", "Leave out this variable or component."),
+    ("--memory-include", "PATTERN", "Profile only these routines, modules or files."),
+    ("--memory-exclude", "PATTERN", "Do not profile these."),
 ]
 _SINGLE = [
     ("--calls", "SPEC", "all, or numbers and ranges: 1,5-8,10-:10. [default: the first]"),
@@ -25,6 +27,7 @@ _SINGLE = [
     ("--rank-from", "EXPRESSION", "Take the rank from the program, not from its launcher."),
     ("--backend", "NAME", f"One of: {', '.join(BACKENDS)}. [default: native]"),
     ("--prefix", "NAME", "Name the capture's files in the store with this."),
+    ("--memory-accesses", "MODE", "Also count reads and writes: exact or sampled."),
 ]
 _PARAMETERS = [
     click.argument("source", nargs=-1),
@@ -38,6 +41,7 @@ _PARAMETERS = [
     ),
     click.option("--stencils", is_flag=True, default=None, help="Capture the !$DSL stencils."),
     click.option("--ser", is_flag=True, default=None, help="Let !$ser directives act."),
+    click.option("--memory", is_flag=True, default=None, help="Profile the arrays' memory."),
 ]
 _COMPILER = [
     click.option("-D", "defines", metavar="NAME[=VALUE]", multiple=True, help="Define a macro."),

@@ -2,28 +2,57 @@ from typing import Any
 
 import click
 
-from fortap.build.job import plan_job
+from fortap.build.job import Job, plan_job
 from fortap.capture.describe import describe, describe_stencil
 from fortap.capture.targets import doubts_of
 from fortap.cli.passes import pass_options
 from fortap.cli.printing import json_option, print_json
-from fortap.errors import say
+from fortap.errors import counted, say
+from fortap.memory.instrument import add_memory
+from fortap.rewrite.changes import Changes
 from fortap.tables import table
+
+
+def _memory(job: Job) -> dict[str, list[dict[str, Any]]]:
+    found = [add_memory(Changes(), s.path, job.types, job.settings) for s in job.program.index]
+    return {
+        "regions": [
+            {"name": name, "file": where.path, "line": where.line}
+            for each in found
+            for name, where in each.regions.items()
+        ],
+        "left_out": [
+            {"what": what, "file": where.path, "line": where.line, "why": why}
+            for each in found
+            for where, what, why in each.omissions
+        ],
+    }
 
 
 @click.command("plan")
 @pass_options
 @json_option
 def command(as_json: bool, **options: Any) -> None:
-    """Show what would be captured in SOURCE, what cannot be, and why."""
+    """Show what would be captured or profiled in SOURCE, what cannot be, and why."""
     job = plan_job(**options)
     regions = [describe(target, job.settings) for target in job.targets]
     stencils = [describe_stencil(stencil, job.settings) for stencil in job.stencils]
     for warning in doubts_of(job.program):
         say(warning)
+    memory = _memory(job) if job.settings.profiles_memory else None
     if as_json:
-        print_json({"routines": regions, "stencils": stencils})
+        print_json(
+            {"routines": regions, "stencils": stencils} | ({"memory": memory} if memory else {})
+        )
         return
+    if memory:
+        print(f"memory profile: {counted(len(memory['regions']), 'region')}")
+        rows = [(r["name"], f"{r['file']}:{r['line']}") for r in memory["regions"]]
+        rows += [
+            (o["what"], f"{o['file']}:{o['line']}  left out: {o['why']}")
+            for o in memory["left_out"]
+        ]
+        print(*table(rows), sep="\n")
     for region in (*regions, *stencils):
         print(f"{region['name']}  {region['file']}:{region['line']}")
         rows = [(key, region[key]) for key in ("calls", "when", "rank") if region[key]]

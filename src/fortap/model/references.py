@@ -26,7 +26,7 @@ _GROUP = r"[(\[]_*[)\]]"
 _CHAIN = re.compile(
     rf"(?<![\w%.$])(?:{NAME}(?:{_GROUP})*(?:%{NAME}(?:{_GROUP})*)*|{_GROUP})|(?<=\d|_){_GROUP}"
 )
-_PART = re.compile(rf"({NAME})((?:{_GROUP})*)")
+PART = re.compile(rf"({NAME})((?:{_GROUP})*)")
 _DOTTED = re.compile(r"\.([a-z]+)\.")
 _OPERATOR = re.compile(r"\*\*|//|==|/=|<=|>=|[-+*/<>]")
 _SAME_OPERATORS = {"eq": "==", "ne": "/=", "lt": "<", "le": "<=", "gt": ">", "ge": ">="}
@@ -84,7 +84,7 @@ class Facts:
 
 def facts_of(scope: Scope, types: Types, expressions: tuple[str, ...] = ()) -> Facts:
     """Of the scope's statements, or of the given expressions as if they stood in it."""
-    reader = _Reader(scope, types, scope.unit.first)
+    reader = Reader(scope, types, scope.unit.first)
     for code in expressions:
         reader.expression(squeeze(code.lower()), "read")
     for at, statement in enumerate(() if expressions else scope.unit.statements):
@@ -98,7 +98,7 @@ def facts_of(scope: Scope, types: Types, expressions: tuple[str, ...] = ()) -> F
 
 
 @dataclass
-class _Reader:
+class Reader:
     scope: Scope
     types: Types
     statement: Statement
@@ -246,7 +246,7 @@ class _Reader:
         return found
 
     def read_chain(self, code: str, use: Use, is_call: bool) -> Designator | None:
-        parts = [(m[1], code[m.start(2) : m.end(2)]) for m in _PART.finditer(flatten(code))]
+        parts = [(m[1], code[m.start(2) : m.end(2)]) for m in PART.finditer(flatten(code))]
         if not parts:
             return None
         found = self.start(parts[0][0], parts[0][1], is_call and len(parts) == 1)

@@ -30,6 +30,10 @@ class DerivedType:
     def is_abstract(self) -> bool:
         return ",abstract" in squeeze(self.unit.first.code)
 
+    @property
+    def has_parameters(self) -> bool:
+        return squeeze(self.unit.first.code)[-1] == ")"
+
     @cached_property
     def parent(self) -> "DerivedType | None":
         name = extended_name(self.unit)
@@ -46,7 +50,7 @@ class DerivedType:
     @cached_property
     def _body(self) -> tuple[dict[str, Symbol], str]:
         declarations, end = Declarations(), self.unit.contains or self.unit.last
-        problem = "it has type parameters" if squeeze(self.unit.first.code)[-1] == ")" else ""
+        problem = "it has type parameters" if self.has_parameters else ""
         if extended_name(self.unit) and not self.parent:
             problem = f"its parent type {extended_name(self.unit)} is not in the sources"
         for statement in self.unit.statements:

@@ -5,7 +5,7 @@ import math
 from collections.abc import Iterator
 from html import escape
 
-from fortap import cache
+from fortap.pages import write_page
 from fortap.pictures.figures import can_draw, comparison, errors_across, plane_through
 from fortap.store.capture import Store
 from fortap.store.diff import Difference, Report
@@ -13,14 +13,7 @@ from fortap.store.sections import section
 
 _LINES, _MAPS, _ROWS = 10, 12, 500
 _STYLE = """
-body { font: 15px/1.5 system-ui, sans-serif;
-       max-width: 1200px; margin: 2em auto; padding: 0 1em; color: #222 }
-h1 { font-size: 1.4em } h2 { font-size: 1.15em; margin-top: 2em }
-h3 { font-size: 1em; margin: 1.5em 0 0 }
-img { width: 100% } p { margin: .3em 0 } .equal { color: #176b2c } .different { color: #b3261e }
-table { border-collapse: collapse; width: 100% }
-td, th { text-align: left; vertical-align: top; padding: .25em 1em .25em 0;
-         border-bottom: 1px solid #ddd }
+img { width: 100% } .equal { color: #176b2c } .different { color: #b3261e }
 td, p, h3 { overflow-wrap: anywhere } td:first-child { white-space: nowrap }
 """
 
@@ -102,11 +95,5 @@ def _body(a: Store, b: Store, report: Report, verdict: str) -> Iterator[str]:
         yield f"<p>And {len(report.differences) - _ROWS:,} more; --all and --json list them.</p>"
 
 
-def write_page(path: str, a: Store, b: Store, report: Report, verdict: str) -> None:
-    head = (
-        '<!doctype html><html lang="en"><meta charset="utf-8">'
-        '<meta name="viewport" content="width=device-width, initial-scale=1">'
-        f'<link rel="icon" href="data:,"><title>fortap diff</title><style>{_STYLE}</style>'
-    )
-    text = "\n".join([head, *_body(a, b, report, verdict), "</html>\n"])
-    cache.write(path, text.encode(errors="replace"))
+def write_differences(path: str, a: Store, b: Store, report: Report, verdict: str) -> None:
+    write_page(path, "fortap diff", _body(a, b, report, verdict), _STYLE)

@@ -1,9 +1,10 @@
 """Makes a rewritten file refuse to compile under defines that its edits were not made for."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
 from fortap.model.scope import Scope
+from fortap.rewrite.changes import Changes
 from fortap.source.file import SourceFile
 from fortap.source.outline import ROUTINE_KINDS
 from fortap.source.preprocess import CONDITION, NAME, macro_definitions, macro_values
@@ -15,7 +16,7 @@ _EXIT_OR_ENTRY = re.compile(r"\b(return|entry|include|subroutine|function)\b", r
 _SETS_MACROS = re.compile(r"\s*#\s*(define|undef|include)")
 
 
-def defines_guard(source: SourceFile, scopes: Sequence[Scope]) -> list[str]:
+def defines_guard(source: SourceFile, changes: Changes) -> list[str]:
     if not source.listing.preprocessed:
         return []
     texts = [text for _, text in reachable_texts(source.path, source.flags.include_dirs) if text]
@@ -28,7 +29,7 @@ def defines_guard(source: SourceFile, scopes: Sequence[Scope]) -> list[str]:
     conditions = [
         c for text in texts[1:] for *_, group in _conditionals(text.split("\n")) for c in group
     ]
-    conditions += _deciding_conditions(source, scopes, macros)
+    conditions += _deciding_conditions(source, changes, macros)
     names = {name for condition in conditions for name in NAME.findall(condition)}
     # A macro's value reaches the edits through a condition or through an expanded line.
     valued = {
@@ -57,15 +58,15 @@ def defines_guard(source: SourceFile, scopes: Sequence[Scope]) -> list[str]:
     ]
 
 
-def _deciding_conditions(
-    source: SourceFile, scopes: Sequence[Scope], macros: set[str]
-) -> list[str]:
+def _deciding_conditions(source: SourceFile, changes: Changes, macros: set[str]) -> list[str]:
     """Those of the main file, except where every branch is plain code or another routine."""
-    spans = [[_number(source, statement.line) for statement in _landmarks(s)] for s in scopes]
+    spans = [
+        [_number(source, statement.line) for statement in _landmarks(s)] for s in changes.touched
+    ]
     found = []
     for first, last, conditions in _conditionals(source.listing.root.lines):
         lines = source.listing.root.lines[first : last - 1]
-        plain = not any(
+        plain = not changes.follows_statements and not any(
             _EXIT_OR_ENTRY.search(line) or not macros.isdisjoint(NAME.findall(line))
             for line in lines
             if not _DIRECTIVE.match(line)

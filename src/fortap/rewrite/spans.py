@@ -1,6 +1,7 @@
 """Where code can stand around a stretch that comment lines mark, among OpenMP and OpenACC."""
 
 import bisect
+import functools
 import re
 from typing import NamedTuple
 
@@ -51,6 +52,11 @@ class Span(NamedTuple):
     doubts: tuple[str, ...]
 
 
+@functools.lru_cache(maxsize=4)
+def _statement_lines(source: SourceFile) -> list[int]:
+    return [statement.line for statement in source.statements]
+
+
 class Surroundings:
     """The directives of one unit."""
 
@@ -59,7 +65,7 @@ class Surroundings:
         found = directives(source, unit.first.line, (unit.contains or unit.last).line)
         self._directives = [d for d in found if not d.text.startswith(("$dsl", "$ser"))]
         self._lines = [directive.line for directive in self._directives]
-        self._statement_lines = [statement.line for statement in source.statements]
+        self._statement_lines = _statement_lines(source)
         strict = (
             d for d in self._directives if d.text.startswith("$omp") and _NO_DEFAULT.search(d.text)
         )
@@ -100,11 +106,7 @@ class Surroundings:
             if team := _TEAM.match(directive.text):
                 depth += -1 if team[1] else 1
             as_team |= depth == 0 and bool(_SHARES_WORK.match(directive.text))
-        # Each is named once: by the first stencil that follows it.
-        strict, self._strict = (
-            [n for n in self._strict if n < first],
-            [n for n in self._strict if n >= first],
-        )
+        strict = self.take_strict_lines(first)
         obstacle = self._obstacle(first) or self._obstacle(last)
         if depth and self._source.flags.openmp:
             obstacle = "partly in a parallel region"
@@ -113,7 +115,17 @@ class Surroundings:
             doubts.append("its START and END are in different constructs, so calls may lack an end")
         if not as_team and self._all_threads_reach(first):
             doubts.append("each thread captures on its own, while the others go on")
-        return Span(first, last, as_team and depth == 0, tuple(strict), obstacle, tuple(doubts))
+        return Span(first, last, as_team and depth == 0, strict, obstacle, tuple(doubts))
+
+    def take_strict_lines(self, line: int) -> tuple[int, ...]:
+        """With a DEFAULT(NONE) that may be around the line. Each is given once."""
+        taken = tuple(n for n in self._strict if n < line)
+        self._strict = self._strict[len(taken) :]
+        return taken
+
+    def barred(self, line: int) -> str:
+        """Where the line stands, if a directive allows no call there."""
+        return next((where for lines, where in self._barred if line in lines), "")
 
     def _ranges(self, pattern: re.Pattern[str]) -> list[range]:
         """Of an OpenMP construct. The pattern's first group is its END."""
@@ -159,7 +171,7 @@ class Surroundings:
                     if count and self._is_active(directive) and int(count[1]) > joined:
                         return "between collapsed loops"
                 index, joined = index - 1, joined + 1
-        return next((where for lines, where in self._barred if line in lines), "")
+        return self.barred(line)
 
     def _all_threads_reach(self, line: int) -> bool:
         """Directly in a parallel region, and in no construct that shares its work out."""
@@ -200,8 +212,13 @@ def span_edits(source: SourceFile, span: Span, start: list[str], end: list[str])
     for line, code in ((span.start, start), (span.end, end)):
         indent = 0 if source.fixed else len(listing.lines[line]) - len(listing.lines[line].lstrip())
         edits.append(Insert(Place(listing.inclusions[line], listing.numbers[line]), code, indent))
-    # The new code names variables that the clauses may not. For the old code this changes nothing.
-    for line in span.strict_lines:
+    return edits + sharing_edits(source, span.strict_lines)
+
+
+def sharing_edits(source: SourceFile, strict_lines: tuple[int, ...]) -> list[Edit]:
+    """New code names variables that the clauses may not. For the old code this changes nothing."""
+    listing, edits = source.listing, list[Edit]()
+    for line in strict_lines:
         if found := _NO_DEFAULT.search(text := listing.lines[line]):
             place = Place(listing.inclusions[line], listing.numbers[line], found.end(1), line)
             edits.append(Replace(place, None, "shared" + text[found.end() :].rstrip()))

@@ -46,18 +46,6 @@ static tallies *all_tallies;
 static _Atomic int64_t pairs;
 bool fortap_may_be_idle;
 
-/* A site's text is ";KEY=VALUE;...|", with the values percent-encoded. */
-char *fortap_site_value(const char *text, const char *key) {
-  while (*text != '|' && strncmp(text, key, strlen(key))) text++;
-  if (*text != '|') text += strlen(key);
-  size_t length = 0;
-  while (text[length] != ';' && text[length] != '|') length++;
-  char *value = calloc(length + 1, 1), *to = value;
-  for (size_t i = 0; value && i < length; i += text[i] == '%' ? 3 : 1)
-    *to++ = text[i] == '%' ? (char)strtol((char[]){text[i + 1], text[i + 2], 0}, NULL, 16) : text[i];
-  return value;
-}
-
 static site *new_site(const char *text) {
   enum { ROUTINE, CALLS, WHEN, STORE, RANKS, RANK_FROM, PLAN, SYMBOL, STATE, PREFIX, BACKEND, OPENACC, KEYS };
   static const char *keys[KEYS] = {";routine=", ";calls=", ";when=", ";store=", ";ranks=", ";rank_from=",

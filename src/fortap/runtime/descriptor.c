@@ -1,7 +1,6 @@
-/* The only file that knows the Fortran compiler's array descriptors. */
-#include "fortap.h"
+/* What generated code calls with the Fortran compiler's array descriptors. */
+#include "descriptor.h"
 
-#include <ISO_Fortran_binding.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -10,23 +9,6 @@ static fortap_string string_of(const CFI_cdesc_t *text) {
 }
 
 fortap_string fortap_string_in(const void *descriptor) { return string_of(descriptor); }
-
-fortap_array *fortap_array_in(fortap_array *array, const void *descriptor, const int64_t *lower) {
-  const CFI_cdesc_t *from = descriptor;
-  array->address = from->base_addr;
-  array->element_size = from->elem_len;
-  array->rank = from->rank;
-  if (array->rank < 0 || array->rank > FORTAP_MAX_RANK) { /* a pointer that was never set */
-    array->rank = 0;
-    array->address = NULL;
-  }
-  for (int d = 0; d < array->rank; d++) {
-    array->extent[d] = from->dim[d].extent;
-    array->stride[d] = from->dim[d].sm;
-    array->lower[d] = lower ? lower[d] : 1;
-  }
-  return array;
-}
 
 void fortap_meta_value(const CFI_cdesc_t *key, const CFI_cdesc_t *type, const CFI_cdesc_t *value) {
   fortap_array array;

@@ -40,7 +40,7 @@ static int open_data(fortap_files *files, bool more) {
 int fortap_files_create(fortap_files *files, const fortap_job *job, const char *store, const char *header) {
   fortap_text_add(&files->stem, store);
   fortap_text_add(&files->stem, "/");
-  files->index = fortap_job_claim(job, store, &files->stem);
+  files->index = fortap_job_claim(job, store, ".index", &files->stem);
   int error = files->index < 0 ? -files->index : open_data(files, false);
   if (error) return error;
   fortap_text *line = fortap_files_start_line(files, "{\"format\":\"fortap\",\"version\":3,\"byte_order\":");

@@ -34,6 +34,7 @@ bool fortap_string_is(fortap_string string, const char *other);
 bool fortap_has_word(fortap_string words, const char *word);
 fortap_string fortap_initial_of(fortap_string traits);
 uint64_t fortap_string_key(fortap_string string);
+char *fortap_site_value(const char *text, const char *key);
 
 /* table.c: a hash table from 64-bit keys to two words. Not locked. */
 typedef struct {
@@ -104,7 +105,6 @@ typedef struct {
 } fortap_stream;
 
 /* descriptor.c */
-fortap_array *fortap_array_in(fortap_array *array, const void *descriptor, const int64_t *lower);
 fortap_string fortap_string_in(const void *descriptor);
 
 void fortap_stream_of(fortap_stream *stream, const fortap_array *array);
@@ -123,7 +123,7 @@ void fortap_job_from_environment(fortap_job *job);
 const char *fortap_program_identity(void);
 long long fortap_job_last_run(const char *store);
 bool fortap_job_has_run(const fortap_job *job, const char *store, long long run);
-int fortap_job_claim(const fortap_job *job, const char *store, fortap_text *stem);
+int fortap_job_claim(const fortap_job *job, const char *store, const char *suffix, fortap_text *stem);
 
 /* data.c: the data file. Functions that return int give 0 or an errno value. */
 typedef struct {
@@ -340,7 +340,6 @@ void fortap_start(void);
 void fortap_finish(void);
 fortap_frame *fortap_current_frame(void);
 void fortap_expect_sites(void);
-char *fortap_site_value(const char *text, const char *key);
 
 /* savepoints.c: what descriptor.c calls once it has decoded its arguments */
 void fortap_add_meta(fortap_string key, fortap_string type, const fortap_array *value);

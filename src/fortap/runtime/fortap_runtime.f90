@@ -442,5 +442,5 @@ end module
 
 ! For routines in which a name of the user's hides one of these.
 module fortap_intrinsics
-  intrinsic :: allocated, associated, int, kind, lbound, present, shape
+  intrinsic :: allocated, associated, int, kind, lbound, present, shape, size
 end module

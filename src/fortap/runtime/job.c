@@ -113,7 +113,7 @@ bool fortap_job_has_run(const fortap_job *job, const char *store, long long numb
 }
 
 static int create(int store, const char *name) {
-  return openat(store, name, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
+  return openat(store, name, O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
 }
 
 /* Other ranks must never see a run without its job file, so it is made aside and renamed. */
@@ -132,7 +132,7 @@ static int publish_run(int store, const char *run, const fortap_job *job) {
   return error == ENOTEMPTY ? EEXIST : error;
 }
 
-static int claim_in(int store, long long last, const fortap_job *job, char *stem) {
+static int claim_in(int store, long long last, const fortap_job *job, const char *suffix, char *stem) {
   char run[NAME], name[2 * NAME];
   bool parallel = job->rank >= 0;
   long long number = last;
@@ -151,21 +151,21 @@ static int claim_in(int store, long long last, const fortap_job *job, char *stem
       if (error && (!parallel || faccessat(store, name, F_OK, 0))) continue;
     }
     snprintf(stem, 2 * NAME, "%s/rank-%lld", run, parallel ? (long long)job->rank : 0);
-    snprintf(name, sizeof name, "%.150s.index", stem);
+    snprintf(name, sizeof name, "%.150s%.20s", stem, suffix);
     int index = create(store, name);
     if (index >= 0 || errno != EEXIST) return index >= 0 ? index : -errno;
   }
 }
 
-/* Creates this process's index file in the newest run of its job, or else in a new run.
+/* Creates this process's file in the newest run of its job, or else in a new run.
    Returns the open file or minus an errno value, and adds "run-N/rank-R" to `stem`. */
-int fortap_job_claim(const fortap_job *job, const char *store, fortap_text *stem) {
+int fortap_job_claim(const fortap_job *job, const char *store, const char *suffix, fortap_text *stem) {
   char name[2 * NAME];
   int error = make_directories(store);
   if (error) return -error;
   int directory = open(store, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
   if (directory < 0) return -errno;
-  int index = claim_in(directory, fortap_job_last_run(store), job, name);
+  int index = claim_in(directory, fortap_job_last_run(store), job, suffix, name);
   close(directory);
   if (index >= 0) fortap_text_add(stem, name);
   return index;

@@ -3,9 +3,10 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from fortap.capture.backends.native.writer import Writer, indented
+from fortap.capture.backends.native.writer import Writer
 from fortap.capture.backends.serialbox import calls_procedure, calls_symbol
 from fortap.capture.plan import Region
+from fortap.rewrite.speller import indented
 
 
 class Backend(NamedTuple):

@@ -6,10 +6,10 @@ runtime walks the data as for any backend, and asks this procedure for one call 
 
 from collections.abc import Sequence
 
-from fortap.capture.backends.native.writer import indented
+from fortap.cache import short_hash
 from fortap.capture.plan import Field, Region, leaves
-from fortap.capture.symbols import short_hash
 from fortap.rewrite.folding import literal
+from fortap.rewrite.speller import indented
 
 _KINDS = {
     "logical": ["bool"],

@@ -2,13 +2,12 @@
 
 import re
 
+from fortap.cache import short_hash
 from fortap.capture.plan import Field, LeftOut
-from fortap.capture.symbols import short_hash
 from fortap.model.projection import initial_text
 from fortap.model.scope import Scope
 from fortap.model.symbols import Symbol
 from fortap.model.types import DerivedType, Types
-from fortap.model.usage import is_saved
 
 _MPI_HANDLE = re.compile(r"mpi_(comm|datatype|errhandler|file|group|info|message|op|request|win)")
 _HANDLES = {"c_ptr": "a C pointer", "c_funptr": "a C function pointer"}
@@ -61,34 +60,4 @@ def member(scope: Scope, symbol: Symbol, types: Types, prefix: str = "") -> Fiel
 def components_of(derived: DerivedType, prefix: str) -> list[Field | LeftOut]:
     return [
         member(derived.scope, each, derived.types, prefix) for each in derived.components.values()
-    ]
-
-
-def _is_variable(symbol: Symbol) -> bool:
-    if symbol.has("procedure"):
-        return symbol.has("pointer")
-    declared = symbol.type or symbol.bounds or symbol.has("common", "equivalence", "save")
-    return bool(declared) and not symbol.has("parameter", "namelist", "type")
-
-
-def shared_variables(scope: Scope) -> list[Symbol]:
-    """All of a module's variables, or those that a routine has in COMMON."""
-    declarations = scope.declarations
-    return [
-        symbol
-        for symbol in declarations.symbols.values()
-        if _is_variable(symbol) and (scope.unit.is_module or declarations.is_in_common(symbol.name))
-    ]
-
-
-def saved_locals(scope: Scope) -> list[Symbol]:
-    declarations = scope.declarations
-    saves_all = "save" in declarations.defaults or scope.source.flags.saves_locals
-    declared = [symbol for symbol in declarations.symbols.values() if _is_variable(symbol)]
-    return [
-        symbol
-        for symbol in [*declared, *(scope.implicit_variables.values() if saves_all else ())]
-        if is_saved(symbol, scope)
-        and not declarations.is_in_common(symbol.name)
-        and (symbol.bounds or not scope.calls_as_function(symbol))
     ]

@@ -7,15 +7,16 @@ from collections import Counter
 from collections.abc import Iterator
 from functools import cached_property
 
-from fortap.capture.frontends.members import member, shared_variables
+from fortap.cache import short_hash
+from fortap.capture.frontends.members import member
 from fortap.capture.plan import LeftOut, Owner, Root
-from fortap.capture.symbols import short_hash
 from fortap.errors import FortapError
 from fortap.model.routine import Routine, steps
 from fortap.model.scope import Scope
 from fortap.model.symbols import Symbol
 from fortap.model.types import DerivedType
 from fortap.model.usage import EVERYTHING, EXCLUDED, Selection, Usage, Variable
+from fortap.model.variables import shared_variables
 from fortap.settings import Settings
 from fortap.source.directives import directives
 from fortap.source.file import SourceFile

@@ -2,7 +2,7 @@
 #ifndef FORTAP_SER_H
 #define FORTAP_SER_H
 
-#include "../fortap.h"
+#include "../descriptor.h"
 
 /* It lies in the program's t_savepoint, so a copy is a savepoint too, and nothing needs freeing. */
 typedef struct {

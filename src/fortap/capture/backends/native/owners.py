@@ -4,15 +4,18 @@ It depends on that scope's file alone, since a build does not recompile the file
 captured routine changes. The routine's plan chooses among what is described.
 """
 
-from fortap.capture.backends.native.writer import Procedures, Writer, if_, indented, while_
-from fortap.capture.frontends.members import components_of, member, saved_locals, shared_variables
-from fortap.capture.symbols import owner_symbol, short_hash
+from fortap.cache import short_hash
+from fortap.capture.backends.native.writer import Writer
+from fortap.capture.frontends.members import components_of, member
+from fortap.capture.symbols import owner_symbol
 from fortap.model.projection import project_with_host
 from fortap.model.routine import Routine
 from fortap.model.scope import Scope
 from fortap.model.types import DerivedType, Types
+from fortap.model.variables import saved_locals, shared_variables
 from fortap.rewrite.folding import literal
 from fortap.rewrite.hooks import Hook
+from fortap.rewrite.speller import Procedures, if_, indented, while_
 
 
 def _declarations(scope: Scope, names: list[str]) -> list[str]:
@@ -35,7 +38,11 @@ def _visitor(derived: DerivedType, name: str) -> list[str]:
         body = [f"if (.not. {writer.function('visiting')}) return", *body]
     else:
         declarations.append(f"type({own}), pointer :: {this}")
-        body = [writer.point(this), f"if (.not. {writer.function('visiting', this)}) return", *body]
+        body = [
+            writer.point_at_current(this),
+            f"if (.not. {writer.function('visiting', this)}) return",
+            *body,
+        ]
     return writer.procedure(name, declarations, body, external=False)
 
 

@@ -3,11 +3,12 @@
 import textwrap
 from collections.abc import Iterable
 
-from fortap.capture.backends.native.writer import Writer, indented
+from fortap.capture.backends.native.writer import Writer
 from fortap.capture.plan import Region, Root
 from fortap.capture.symbols import owner_symbol, plan_symbol
 from fortap.model.usage import EVERYTHING, EXCLUDED, Selection
 from fortap.rewrite.folding import literal
+from fortap.rewrite.speller import indented
 
 _PIECE = 600  # characters in one statement, far below any limit on continuation lines
 

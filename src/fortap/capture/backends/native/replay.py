@@ -4,7 +4,7 @@ import itertools
 import re
 from dataclasses import replace
 
-from fortap.capture.backends.native.writer import Writer, if_, indented, while_
+from fortap.capture.backends.native.writer import Writer
 from fortap.capture.frontends.members import member
 from fortap.capture.frontends.state import State
 from fortap.capture.plan import Field, LeftOut, Region, leaves
@@ -12,6 +12,7 @@ from fortap.model.projection import project, type_text
 from fortap.model.routine import Routine
 from fortap.model.symbols import Symbol
 from fortap.rewrite.folding import literal
+from fortap.rewrite.speller import if_, indented, while_
 from fortap.source.spelling import groups, split_commas
 
 _MOST_VARIANTS = 7  # of the optional arguments that only leaving them out makes absent

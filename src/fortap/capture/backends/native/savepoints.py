@@ -1,11 +1,12 @@
 """The code that a captured routine runs on entry and on exit."""
 
-from fortap.capture.backends.native.writer import Writer, if_
+from fortap.cache import short_hash
+from fortap.capture.backends.native.writer import Writer
 from fortap.capture.plan import Expression, Field, Guard, Item, Region, Savepoint, Test, leaves
-from fortap.capture.symbols import short_hash
 from fortap.model.routine import Routine
 from fortap.rewrite.folding import literal
 from fortap.rewrite.hooks import Hook
+from fortap.rewrite.speller import if_
 
 
 def capture_hook(routine: Routine, region: Region, site: str) -> Hook:

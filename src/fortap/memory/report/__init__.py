@@ -1,0 +1,1 @@
+"""From the files of a profiled run to a report."""
