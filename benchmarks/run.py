@@ -9,7 +9,7 @@ import tempfile
 
 import harness
 
-SUITES = ["capture", "formats", "replay", "sources", "stencils"]
+SUITES = ["capture", "formats", "memory", "replay", "sources", "stencils"]
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("suites", nargs="*", metavar="SUITE", help=f"any of: {', '.join(SUITES)}")

@@ -1,4 +1,4 @@
-"""The flags that make a compiler count accesses: it runs an assembler of ours, which adds probes."""
+"""The flags that make a compiler count accesses, by running an assembler that adds probes."""
 
 import os
 import shlex

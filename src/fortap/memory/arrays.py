@@ -27,12 +27,12 @@ class Data(NamedTuple):
 
 
 def data_of(scope: Scope, symbol: Symbol, types: Types, reference: str) -> Data | None:
-    declared = scope.type_of(symbol)
-    if declared is None or str(declared) == "type(*)":
-        return None
     if symbol.has("parameter", "procedure", "type", "namelist", "pointee", "coarray"):
         return None
     if symbol.has("device", "constant", "shared", "texture"):
+        return None
+    declared = scope.type_of(symbol)
+    if declared is None or str(declared) == "type(*)":
         return None
     derived = types.of(scope, declared)
     if derived and derived.has_parameters:

@@ -100,10 +100,11 @@ def entry_code(
     static[:0] = writer.modules([module.name] if module else used_modules(scope))
     lent = _dummy_lines(writer, scope, position, types) if settings.memory_accesses else []
     header = scope.unit.headers[position] if scope.unit.headers else None
+    is_filtered = settings.memory_include or settings.memory_exclude
     site = writer.site(
         "region",
         scope.source.location(header.statement if header else scope.unit.first),
-        ["lends" * bool(lent)],
+        ["lends" * bool(lent), "whole" * (not header and not is_filtered)],
         name=scope.unit.qualified(header.name) if header else scope.name,
         store=settings.store,
     )

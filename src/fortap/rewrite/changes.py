@@ -17,7 +17,7 @@ class Changes:
     in_modules: dict[Scope, Procedures] = field(default_factory=dict)
     external: list[str] = field(default_factory=list)
     directives: list[str] = field(default_factory=list)  # external too, but with `!$ser`
-    follows_statements: bool = False  # so every #if in a touched scope matters
+    follows_statements: bool = False  # so every #if matters
 
     def place(self, scope: Scope, procedures: Procedures) -> None:
         self.touched.append(scope)

@@ -66,12 +66,13 @@ def _deciding_conditions(source: SourceFile, changes: Changes, macros: set[str])
     found = []
     for first, last, conditions in _conditionals(source.listing.root.lines):
         lines = source.listing.root.lines[first : last - 1]
-        plain = not changes.follows_statements and not any(
+        plain = not any(
             _EXIT_OR_ENTRY.search(line) or not macros.isdisjoint(NAME.findall(line))
             for line in lines
             if not _DIRECTIVE.match(line)
         )
-        if any(_SETS_MACROS.match(line) for line in lines) or any(
+        matters = changes.follows_statements or any(map(_SETS_MACROS.match, lines))
+        if matters or any(
             first <= end and start <= last and not (plain and code < first and last < code_end)
             for start, code, code_end, end in spans
         ):

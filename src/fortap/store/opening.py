@@ -92,7 +92,9 @@ def _native(path: str, rank: int | None, run: int | None) -> Store:
         if number not in files and rank in (None, number):
             raise FortapError("its index file is missing", "Restore it.", Location(data))
     if not files:
-        raise FortapError("there is no capture here", _REMEDY, Location(folder))
+        has_profile = os.path.isdir(os.path.join(folder, "memory"))
+        remedy = "There is a memory profile: see `fortap report`." if has_profile else _REMEDY
+        raise FortapError("there is no capture here", remedy, Location(folder))
     _check_rank(rank, list(files), folder)
     indexes = [read_index(file, n) for n, file in files.items() if rank in (None, n)]
     for index in indexes:

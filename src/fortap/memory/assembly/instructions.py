@@ -1,4 +1,4 @@
-"""Reads a function's assembly, in Intel syntax: what each line accesses, and where flags are live."""
+"""Reads assembly in Intel syntax: what each line accesses, and where the flags are live."""
 
 import functools
 import re
@@ -19,7 +19,10 @@ _SETS_FLAGS = re.compile(
 _NOT_THE_PROGRAMS = re.compile(
     r"\.L|@GOT|@gottpoff|^\d+$"
 )  # constants, tables and the stack's guard
-_VECTOR_INDEX = re.compile(r"\+?[xyz]mm\d+(\*\d)?")
+_VECTOR = re.compile(r"([xyz])mm\d+")
+_VECTOR_SIZES = {"x": 16, "y": 32, "z": 64}
+_GATHER = re.compile(r"vp?(?:gather|scatter)([dq])(p?[sdq])$")
+_ELEMENT = re.compile(r"(pd|64|q)$|(ps|32|d)$")
 
 
 class Access(NamedTuple):
@@ -27,6 +30,8 @@ class Access(NamedTuple):
     size: int
     writes: bool
     is_thread_local: bool
+    before: tuple[str, ...] = ()  # puts a lane's index into r11, which the address then uses
+    lanes: tuple[str, ...] = ()  # puts the number of lanes that a mask lets through into r11
 
 
 class Line(NamedTuple):
@@ -48,6 +53,8 @@ class Line(NamedTuple):
 
 
 def _accesses(mnemonic: str, operands: str, is_spill: bool) -> tuple[Access, ...]:
+    if _GATHER.match(mnemonic) and "PTR" not in operands:
+        operands = re.sub(r"[^,\s]*\[", r"BYTE PTR \g<0>", operands)
     found = _MEMORY.search(operands)
     if (
         not found
@@ -58,20 +65,54 @@ def _accesses(mnemonic: str, operands: str, is_spill: bool) -> tuple[Access, ...
     address, size = found[3].strip(), _SIZES[found[1]]
     if is_spill and re.search(r"\[r[sb]p([-+]\d+)?\]", address):
         return ()
-    if _VECTOR_INDEX.search(address):  # a gather or scatter: all lanes go to the array at its base
-        widths = {"x": 16, "y": 32, "z": 64}
-        data = re.search(r"([xyz])mm", operands.replace(found[0], ""))
-        address, size = (
-            _VECTOR_INDEX.sub("", address).replace("[]", "[0]"),
-            widths[data[1]] if data else size,
-        )
     ways = [False]
     is_first = "," not in operands[: found.start()]
     if is_first and _ONLY_WRITES.match(mnemonic):
         ways = [True]
     elif (is_first and not _ONLY_READS.match(mnemonic)) or mnemonic == "xchg":
         ways = [False, True]
-    return tuple(Access(address, size, writes, bool(found[2])) for writes in ways)
+    whole = [Access(address, size, writes, bool(found[2])) for writes in ways]
+    others = operands.replace(found[0], "")
+    if gather := _GATHER.match(mnemonic):
+        return _gathered(whole[0], others, *(8 if c in ("q", "pd") else 4 for c in gather.groups()))
+    return tuple(_masked(access, mnemonic, others) for access in whole)
+
+
+def _gathered(whole: Access, others: str, index_size: int, size: int) -> tuple[Access, ...]:
+    index, data = _VECTOR.search(whole.address), _VECTOR.search(others)
+    assert index and data
+    count = min(_VECTOR_SIZES[index[1]] // index_size, _VECTOR_SIZES[data[1]] // size)
+    load = "mov r11, QWORD PTR" if index_size == 8 else "movsxd r11, DWORD PTR"
+    # The program's r11 may be the base, so it moves to r10 for a moment.
+    address = whole.address.replace("r11", "r10").replace(index[0], "r11")
+    base = ("mov [rsp-24], r10", "mov r10, r11") * ("r11" in whole.address)
+    return tuple(
+        whole._replace(
+            address=address,
+            size=size,
+            before=(
+                *base,
+                f"vmovups [rsp-96], {index[0]}",
+                f"{load} [rsp-{96 - lane * index_size}]",
+            ),
+        )
+        for lane in range(count)
+    )
+
+
+def _masked(whole: Access, mnemonic: str, others: str) -> Access:
+    element = _ELEMENT.search(mnemonic)
+    size = 8 if element and element[1] else 4
+    if not element or whole.size < 16 or mnemonic.startswith(("vcvt", "vpmov", "vperm", "vshuf")):
+        return whole
+    if mask := re.search(r"\{(k[1-7])\}", others):
+        bits = [f"kmovw r11d, {mask[1]}", f"and r11d, {2 ** (whole.size // size) - 1}"]
+    elif "maskmov" in mnemonic:
+        register = others.split(",")[1]
+        bits = [f"vmovmskp{'d' if size == 8 else 's'} r11d, {register}"]
+    else:
+        return whole
+    return whole._replace(size=size, lanes=(*bits, "popcnt r11d, r11d"))
 
 
 @functools.lru_cache(maxsize=1 << 16)

@@ -1,4 +1,4 @@
-"""What a call of the C, OpenMP or Fortran library means to the count. See runtime/memory/probes.c."""
+"""What a call of the C, OpenMP or Fortran library means to runtime/memory/probes.c."""
 
 import functools
 import re

@@ -1,12 +1,13 @@
 """Writes the probes.
 
 To count exactly, each access gets one. To sample, a function stays as it is and gets a probed
-copy with the same registers and frame. Checks at its entry, after its calls and at its outer
+copy with the same registers and frame. Checks at its entry, after its calls and before its
 loops now and then switch to the copy, which runs up to the next check or call.
 
 The probes keep what they need below the stack pointer, which -mno-red-zone leaves to them.
 """
 
+import bisect
 import itertools
 import re
 from collections.abc import Iterator
@@ -22,7 +23,7 @@ _RESTORE_FLAGS = ["add al, 127", "sahf", "mov rax, [rsp-16]"]
 
 
 def with_probes(text: str, sampled: bool, shared: bool) -> str:
-    """`shared`: the object may go into a shared library, so its thread-local data has no fixed place."""
+    """`shared`: it may go into a shared library, whose thread-local data has no fixed place."""
     writer, output, body = _Writer(shared), list[str](), list[Line]()
     tables = set(re.findall(r"^\t\.(?:long|quad)\t(\.L\d+)\b", text, re.M))
     name = ""
@@ -62,7 +63,7 @@ class _Writer:
 
 def _stub(name: str, number: int = 0) -> list[str]:
     call = f"call QWORD PTR fortap_probe_{name}@GOTPCREL[rip]"
-    return ["lea rsp, [rsp-32]", f"push {number}", call, "lea rsp, [rsp+40]"]
+    return ["lea rsp, [rsp-128]", f"push {number}", call, "lea rsp, [rsp+136]"]
 
 
 @dataclass
@@ -96,14 +97,17 @@ class _Function:
             f"sub r11, QWORD PTR {first[1]}",
             f"cmp r11, QWORD PTR {length[1]}",
             f"jae .Lmissed{number}",
-            f".Lfound{number}: add QWORD PTR {count[1]}, {access.size}",
+            f".Lfound{number}:",
+            *([*access.lanes, f"imul r11, {access.size}"] if access.lanes else []),
+            f"add QWORD PTR {count[1]}, {'r11' if access.lanes else access.size}",
         ]
         self.aside += [f".Lmissed{number}:", *_stub("missed", slot), f"jmp .Lfound{number}"]
         if first[0]:
             code = ["mov [rsp-24], r10", *first[0], *code, "mov r10, [rsp-24]"]
         if flags_are_live:
             code = [*_SAVE_FLAGS, *code, *_RESTORE_FLAGS]
-        return self._keeping_r11([f"lea r11, {access.address}", *code])
+        borrowed = ["mov r10, [rsp-24]"] * ("mov r10, r11" in access.before)
+        return self._keeping_r11([*access.before, f"lea r11, {access.address}", *borrowed, *code])
 
     def _probes(self, at: int) -> list[str]:
         line = self.lines[at]
@@ -131,24 +135,42 @@ class _Function:
         ]
 
     def _check_places(self, tables: set[str]) -> set[int]:
-        """The lines before which a stretch starts. Any choice samples fairly; this one is cheap."""
+        """The lines before which a stretch starts. Any choice samples fairly. This one keeps the
+        checks out of inner loops, and lets no rare loop hide behind a frequent one."""
         lines = self.lines
         position = {line.label: at for at, line in enumerate(lines) if line.label}
-        loops = sorted(
-            (position[line.target], at)
-            for at, line in enumerate(lines)
-            if position.get(line.target, at) < at
-        )
-        places, earliest_end = {self.start}, len(lines)
-        for head, group in itertools.groupby(reversed(loops), lambda loop: loop[0]):
-            ends = [end for _, end in group]
-            if max(ends) > earliest_end and not self.live[head]:  # it has a loop inside
+        jumps = [
+            (at, position[line.target]) for at, line in enumerate(lines) if line.target in position
+        ]
+        loops = {head: at for at, head in jumps if head < at}
+        places = {at + 1 for at, line in enumerate(lines) if line.mnemonic == "call"}
+        places |= {at + 1 for label, at in position.items() if label in tables}
+        for head in loops:
+            while (
+                head > self.start
+                and not lines[head - 1].mnemonic
+                and not lines[head - 1].label[2:].isdigit()
+            ):
+                head -= 1  # above its alignment
+            if head and lines[head - 1].mnemonic not in ("jmp", "ret"):
+                places.add(head)
+        heads = sorted(loops)
+        for at, target in jumps:
+            head = heads[bisect.bisect_right(heads, target) - 1] if heads else 0
+            if lines[at].mnemonic == "jmp" and at < head <= target <= loops.get(head, -1):
+                places.add(at)
+        ordered = sorted(places)
+        for head, inner in itertools.pairwise(heads):
+            has_check = bisect.bisect_right(ordered, head) < bisect.bisect_right(
+                ordered, loops[head]
+            )
+            if loops[inner] < loops[head] and not has_check:
                 places.add(head + 1)
-            earliest_end = min(earliest_end, *ends)
-        places |= {
-            at + 1 for label, at in position.items() if label in tables and not self.live[at]
+        return {
+            at
+            for at in (*places, self.start)
+            if self.start <= at < len(lines) and not self.live[at]
         }
-        return places | {at + 1 for at, line in enumerate(lines) if line.mnemonic == "call"}
 
     def _has_work(self, at: int, places: set[int]) -> bool:
         """False if the stretch from there ends before any access or jump."""

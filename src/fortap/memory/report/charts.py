@@ -18,6 +18,10 @@ def _ticks(end: float) -> list[float]:
     return [n * step for n in range(int(end / step) + 1)]
 
 
+def _label(x: object, y: object, below: int, anchor: str, text: str) -> str:
+    return f'<text x="{x}" y="{y}" dy="{below}" text-anchor="{anchor}">{text}</text>'
+
+
 def timeline(report: Json) -> Iterator[str]:
     points, peak = report["timeline"], report["peak"]
     end, top = max(report["seconds"], 1e-3), max(peak["bytes"], 1) * 1.12
@@ -32,17 +36,15 @@ def timeline(report: Json) -> Iterator[str]:
     unit = 1024 ** int(math.log(top, 1024))
     for size in (tick * unit for tick in _ticks(top / unit)):
         yield f'<path class="grid" d="M{_LEFT} {y(size)}H{x(end)}"/>'
-        yield f'<text x="{_LEFT - 6}" y="{y(size)}" dy="4" text-anchor="end">{size_text(size)}</text>'
+        yield _label(_LEFT - 6, y(size), 4, "end", size_text(size))
     for time in _ticks(end):
-        yield f'<text x="{x(time)}" y="{_HEIGHT - 8}" text-anchor="middle">{time:.6g} s</text>'
+        yield _label(x(time), _HEIGHT, -8, "middle", f"{time:.6g} s")
     steps = "".join(f"H{x(time)}V{y(size)}" for time, size in points)
     yield f'<path class="area" d="M{_LEFT} {y(0)}{steps}H{x(end)}V{y(0)}"/>'
     yield f'<circle cx="{x(peak["time"])}" cy="{y(peak["bytes"])}" r="4"/>'
     side = "end" if peak["time"] > end / 2 else "start"
-    yield (
-        f'<text x="{x(peak["time"])}" y="{y(peak["bytes"])}" dy="-9" text-anchor="{side}">'
-        f"peak, {size_text(peak['bytes'])}</text></svg>"
-    )
+    text = f"peak, {size_text(peak['bytes'])}"
+    yield _label(x(peak["time"]), y(peak["bytes"]), -9, side, text) + "</svg>"
 
 
 def _stretches(arrays: list[Json]) -> list[list[Json]]:
@@ -65,14 +67,16 @@ def address_map(report: Json) -> Iterator[str]:
     arrays = [array for array in report["peak"]["arrays"] if array["address"]][:_MAPPED]
     for group in _stretches(arrays):
         start, span = group[0]["address"], max(map(_end, group)) - group[0]["address"]
-        yield f'<p class="note">{start:#x} to {start + span - 1:#x}: {size_text(span)}</p><div class="map">'
+        yield f'<p class="note">{start:#x} to {start + span - 1:#x}: {size_text(span)}</p>'
+        yield '<div class="map">'
         for at, array in enumerate(group):
-            left, width = (array["address"] - start) / span, (_end(array) - array["address"]) / span
-            about = f"{array['name']} of {array['scope']}: {size_text(array['bytes'])} at {array['address']:#x}"
-            label = escape(array["name"].rpartition("%")[2]) if width > 0.012 else ""
+            name, address, colour = array["name"], array["address"], _COLOURS[at % len(_COLOURS)]
+            left, width = (address - start) / span, (_end(array) - address) / span
+            about = f"{name} of {array['scope']}: {size_text(array['bytes'])} at {address:#x}"
+            label = escape(name.rpartition("%")[2]) if width > 0.012 else ""
             yield (
                 f'<div class="{"narrow" * (width * 150 < len(label))}" title="{escape(about)}" '
-                f'style="left:{left:.4%};width:{width:.4%};background:{_COLOURS[at % len(_COLOURS)]}">{label}</div>'
+                f'style="left:{left:.4%};width:{width:.4%};background:{colour}">{label}</div>'
             )
         yield "</div>"
     yield (
@@ -85,7 +89,8 @@ def _cell(size: int, most: int, whole: int, about: str) -> str:
     if not size:
         return "<td></td>"
     depth = math.sqrt(min(size / most, 1))
-    style = f"background:rgb(24 84 150/{0.08 + 0.92 * depth:.2f});color:{'#fff' if depth > 0.5 else '#111'}"
+    ink = "#fff" if depth > 0.5 else "#111"
+    style = f"background:rgb(24 84 150/{0.08 + 0.92 * depth:.2f});color:{ink}"
     text = f"{100 * size / whole:.1f}" if size / whole >= 0.0005 else ""
     return f'<td style="{style}" title="{escape(about)}">{text}</td>'
 
@@ -99,13 +104,15 @@ def heat_map(report: Json) -> Iterator[str]:
     )
     yield '<div class="wide"><table class="heat"><tr><th></th>'
     for name in [*(array["name"] for array in columns), "(other arrays)", NO_ARRAY]:
-        yield f'<th title="{escape(name)}"><span>{escape(name if len(name) < 26 else "…" + name[-24:])}</span></th>'
+        short = name if len(name) < 26 else "…" + name[-24:]
+        yield f'<th title="{escape(name)}"><span>{escape(short)}</span></th>'
     yield "</tr>"
     for region in regions:
         found = {(array["scope"], array["name"]): array for array in region["arrays"]}
         cells = [(each["name"], found.pop((each["scope"], each["name"]), None)) for each in columns]
         rest = {way: sum(array[way] for array in found.values()) for way in ("read", "written")}
-        yield f'<tr><th title="{escape(region["name"])}">{escape(region["name"].rpartition("::")[2])}</th>'
+        title = escape(region["name"])
+        yield f'<tr><th title="{title}">{title.rpartition("::")[2]}</th>'
         for name, row in [*cells, ("other arrays", rest), (NO_ARRAY, region["no_array"])]:
             read, written = (row["read"], row["written"]) if row else (0, 0)
             about = (

@@ -18,8 +18,10 @@ svg { width: 100% } svg text { font-size: 13px; fill: #444 } .grid { stroke: #dd
 .map div { position: absolute; height: 100%; min-width: 1px; overflow: hidden; color: #fff;
            font-size: 12px; display: flex; align-items: center; justify-content: center }
 .map .narrow { writing-mode: vertical-rl; justify-content: start }
-.heat { width: auto; font-size: 12px } .heat th { font-weight: normal; border: 0; vertical-align: bottom }
-.heat td { width: 32px; min-width: 32px; padding: .25em 0; text-align: center; border: 1px solid #eee }
+.heat { width: auto; font-size: 12px }
+.heat th { font-weight: normal; border: 0; vertical-align: bottom }
+.heat td { width: 32px; min-width: 32px; padding: .25em 0; text-align: center;
+           border: 1px solid #eee }
 .heat tr:first-child th { padding: .3em 0; text-align: center }
 .heat span { writing-mode: vertical-rl; transform: rotate(180deg) }
 """

@@ -63,7 +63,8 @@ def headline(report: Json) -> str:
     rank = f" on rank {peak['rank']}" if len(report["ranks"]) > 1 or peak["rank"] else ""
     return (
         f"Peak: {size_text(peak['bytes'])} in {counted(len(peak['arrays']), 'array')}{rank}, "
-        f"at {peak['time']:.2f} s{where}; the process had up to {size_text(peak['resident'])} resident"
+        f"at {peak['time']:.2f} s{where}; "
+        f"the process had up to {size_text(peak['resident'])} resident"
     )
 
 
@@ -120,7 +121,8 @@ def sections(report: Json, top: int) -> Iterator[Section]:
     busy = [region for region in report["regions"] if region["arrays"]]
     for region in busy[: top or None]:
         share = _share_of(region, accesses)
-        title = f"In {region['name']} ({place_text(region)}; {counted(region['calls'], 'call')}): {share}"
+        about = f"{place_text(region)}; {counted(region['calls'], 'call')}"
+        title = f"In {region['name']} ({about}): {share}"
         yield _accesses(title, region, top and min(top, _ARRAYS_IN_A_REGION))
     if top and len(busy) > top:
         yield Section(f"And {counted(len(busy) - top, 'more region')}")

@@ -13,7 +13,7 @@ enum { LARGE = 1 << 20 };
 
 THREAD_LOCAL thread *fortap_self;
 thread *fortap_threads;
-static bool is_started, follows_frees;
+static bool is_started, follows_frees, is_whole_program;
 
 void *fortap_memory_allocate_and_free(void); /* in Fortran */
 
@@ -28,12 +28,13 @@ static void finish(void) {
 
 static void start(const char *text) {
   is_started = true;
+  fortap_profile->step = INT64_MAX / TIMELINE;
+  if (getenv("FORTAP_REPLAY")) return; /* that is no run of the program */
   fortap_follow_frees();
   follows_frees = fortap_memory_allocate_and_free() == fortap_last_freed;
   if (!follows_frees) {
     fputs("fortap: warning: no memory profile: the program does not free its arrays through a shared C library. Link it "
           "without -static, and without an allocator of its own.\n", stderr);
-    fortap_profile->step = INT64_MAX / TIMELINE;
     return;
   }
   char *store = fortap_memory_must(fortap_site_value(text, ";store="));
@@ -56,6 +57,7 @@ static __attribute__((noinline)) use *new_use(thread *self, int64_t id, const ch
   fortap_memory_lock();
   if (!is_started) start(text);
   new->site = fortap_site_for(id, text);
+  is_whole_program |= new->site->flags & IS_WHOLE_PROGRAM;
   if (new->site->number) (new->calls = fortap_profile_record(RECORD_CALLS, sizeof *new->calls))->region = new->site->number;
   fortap_memory_unlock();
   return ((fortap_slot *)fortap_memory_must(fortap_table_insert(&self->uses, (uint64_t)id)))->pointer = new;
@@ -105,7 +107,7 @@ void fortap_memory_enter(int64_t id, const char *text, int64_t *todo) {
   use *region = self->entered = use_of(self, id, text);
   fortap_push_frame(self, region->site->number);
   int64_t call = region->calls->count++;
-  bool lends = region->site->flags & LENDS && (call % 64 == 0 || region->lends || fortap_profile->counted != COUNTED_SAMPLED);
+  bool lends = region->site->flags & LENDS && (call % 256 == 0 || region->lends || fortap_profile->counted != COUNTED_SAMPLED);
   *todo = (call ? 0 : FIRST_TIME) | (lends ? DUMMIES : 0);
 }
 
@@ -120,6 +122,7 @@ void fortap_memory_enter_block(int64_t *depth) {
 void fortap_memory_leave_block(int64_t depth) { fortap_pop_frames(this_thread(), (size_t)depth - 1); }
 
 static void push(thread *self, block *new) {
+  new->signature = fortap_key((self->top ? self->top->signature : 0) + new->start, new->size << 20 ^ (uintptr_t)new->variable);
   new->below = self->top;
   self->top = new;
 }
@@ -190,6 +193,8 @@ static inline void add_local(thread *self, use *use, const fortap_array *array, 
 static void add_unowned(thread *self, use *use, const fortap_array *array) {
   uintptr_t at, stop, first, end;
   fortap_array_span(array, &at, &stop);
+  /* Where all else has a name, it is the compiler's temporary, and not worth a sampled run's time. */
+  if (use->site->role == DUMMY && is_whole_program && fortap_profile->counted == COUNTED_SAMPLED && stop - at < LARGE) return;
   for (; at < stop; at = end)
     if (!fortap_block_at(at, &first, &end)) add_local(self, use, array, at, (end < stop ? end : stop) - at);
 }

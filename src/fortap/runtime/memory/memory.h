@@ -70,6 +70,7 @@ enum {
   LENDS = 64, /* a region that can describe its dummies */
   IS_POINTER = 128,
   IS_EMBEDDED = 256, /* a component that lies within its object */
+  IS_WHOLE_PROGRAM = 512, /* a main program, with no region filtered out */
 };
 
 typedef struct member {
@@ -124,7 +125,11 @@ typedef struct block {
   uintptr_t origin, holder;           /* of the first element; of the object with this component */
   variable *variable;
   tally *tally; /* NULL: not counted */
-  int64_t epoch, element_size;
+  union {
+    int64_t epoch;      /* in which a shared block was made */
+    uint64_t signature; /* of a local and all below it */
+  };
+  int64_t element_size;
   int rank;
   bool is_indexed, is_borrowed;
   int64_t bounds[]; /* the lower bound and the extent of each dimension */

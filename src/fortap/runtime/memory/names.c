@@ -17,7 +17,7 @@ static char *shared_value(const char *text, const char *key) {
 
 site *fortap_site_for(int64_t id, const char *text) {
   static const char *const roles[] = {"region", "local", "static", "dummy", "claim", "point", "foreign", "fill", "view", "member"};
-  static const char *const flags[] = {"provisional", "handed", "deep", "moved", "overlaps", "assumed", "lends", "pointer", "embedded"};
+  static const char *const flags[] = {"provisional", "handed", "deep", "moved", "overlaps", "assumed", "lends", "pointer", "embedded", "whole"};
   static fortap_table sites;
   static int64_t regions;
   fortap_slot *slot = fortap_memory_must(fortap_table_insert(&sites, (uint64_t)id));

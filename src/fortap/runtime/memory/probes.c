@@ -9,7 +9,8 @@
 #include <cpuid.h>
 #include <errno.h>
 
-enum { SLOTS = 1024 }; /* odd ones count writes */
+enum { SLOTS = 1024 };   /* odd ones count writes */
+enum { NEAR = 1 << 16 }; /* this much above the stack pointer is taken for stack, not heap */
 
 typedef struct {
   uintptr_t first, length;
@@ -22,6 +23,11 @@ THREAD_LOCAL slot fortap_slots[SLOTS];
 static THREAD_LOCAL struct {
   uint16_t used[SLOTS];
   fresh_note *notes[SLOTS];
+  struct hint { /* where each slot counted last: the next call most likely does the same */
+    traffic *traffic;
+    uintptr_t length;
+    uint64_t state; /* the region and all live arrays, as they were */
+  } hints[SLOTS];
   bool is_prepared;
   int count, teams;
   int64_t twice_weight; /* how many passes the one that is being counted stands for; 0: exact */
@@ -72,7 +78,7 @@ static void settle_slots(void) {
   fortap_self->settle = NULL;
 }
 
-static traffic *traffic_at(uintptr_t address, uintptr_t *first, uintptr_t *end, fresh_note **note) {
+static traffic *traffic_at(uintptr_t address, uintptr_t *first, uintptr_t *end, fresh_note **note, bool *is_lasting) {
   if (UNLIKELY(!own.is_prepared)) keeping_vectors(prepare_thread, NULL);
   if (UNLIKELY(!fortap_profile->counted)) fortap_profile->counted = own.twice_weight ? COUNTED_SAMPLED : COUNTED_EXACTLY;
   const block *block = fortap_block_at(address, first, end);
@@ -83,8 +89,10 @@ static traffic *traffic_at(uintptr_t address, uintptr_t *first, uintptr_t *end, 
   }
   const fortap_slot *known = fortap_table_find(&fortap_self->traffic, traffic_key(fortap_self->region, variable));
   traffic *traffic = known ? known->pointer : keeping_vectors(new_traffic, variable);
-  bool is_on_stack = address - (uintptr_t)__builtin_frame_address(0) < 1 << 16;
-  *note = block || is_on_stack ? NULL : fortap_fresh_at(address, first, end, traffic);
+  uintptr_t stack = (uintptr_t)__builtin_frame_address(0);
+  *is_lasting = block || address - stack < NEAR;
+  if (!block && *is_lasting) *first = *first > stack ? *first : stack, *end = *end < stack + NEAR ? *end : stack + NEAR;
+  *note = *is_lasting ? NULL : fortap_fresh_at(address, first, end, traffic);
   return traffic;
 }
 
@@ -100,8 +108,18 @@ CALLED_BY_STUB void missed(uintptr_t offset, int64_t number) {
   slot->bytes = 0;
   if (is_idle()) return;
   if (!slot->traffic) own.used[own.count++] = (uint16_t)number;
-  slot->traffic = traffic_at(address, &slot->first, &end, &own.notes[number]);
-  slot->length = end - slot->first;
+  struct hint *hint = &own.hints[number];
+  if (UNLIKELY(!own.is_prepared)) keeping_vectors(prepare_thread, NULL);
+  const thread *self = fortap_self;
+  uint64_t state = (self->top ? self->top->signature : 0) + (fortap_generation << 24) + (uint64_t)self->region;
+  if (hint->state != state || offset >= hint->length) {
+    bool is_lasting;
+    hint->traffic = traffic_at(address, &slot->first, &end, &own.notes[number], &is_lasting);
+    hint->length = end - slot->first;
+    hint->state = state - !is_lasting;
+  }
+  slot->length = hint->length;
+  slot->traffic = hint->traffic;
   fortap_self->settle = settle_slots;
 }
 
@@ -131,7 +149,8 @@ CALLED_BY_STUB void sampled(uintptr_t offset) {
 static void count_range(uintptr_t address, uintptr_t size, int writes) {
   for (uintptr_t first, end, stop = address + size; address < stop; address = end) {
     fresh_note *note;
-    traffic *traffic = traffic_at(address, &first, &end, &note);
+    bool is_lasting;
+    traffic *traffic = traffic_at(address, &first, &end, &note, &is_lasting);
     book(traffic, note, writes, (int64_t)((end < stop ? end : stop) - address));
   }
 }
@@ -157,7 +176,8 @@ static void count_described(const descriptor *array, int writes) {
   if (!size) return;
   uintptr_t first, end;
   fresh_note *note;
-  traffic *traffic = traffic_at(array->address, &first, &end, &note);
+  bool is_lasting;
+  traffic *traffic = traffic_at(array->address, &first, &end, &note, &is_lasting);
   book(traffic, note, writes, (int64_t)size);
 }
 
