@@ -26,7 +26,7 @@ test-flang: .venv/test-installed
 	FORTAP_TEST_FC=flang-22 .venv/bin/pytest -q -n auto -m "not gfortran"
 
 bench: .venv/bench-installed .venv/serialbox/built
-	@scripts/need gfortran netcdf heaptrack valgrind
+	@scripts/need gfortran netcdf heaptrack valgrind time
 	.venv/bin/python benchmarks/run.py $(ARGS)
 
 .venv/fortap-installed: pyproject.toml constraints.txt

@@ -9,11 +9,11 @@ import tempfile
 
 import harness
 
-SUITES = ["capture", "formats", "memory", "replay", "sources", "stencils"]
+SUITES = ["capture", "formats", "memory", "outofcore", "replay", "sources", "stencils"]
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("suites", nargs="*", metavar="SUITE", help=f"any of: {', '.join(SUITES)}")
-parser.add_argument("--dir", help="a directory on the disk to measure; needs 5 GB")
+parser.add_argument("--dir", help="a directory on the disk to measure; needs 16 GB")
 parser.add_argument("--tree", type=os.path.abspath, help="sources to index and expand")
 parser.add_argument("--routine", help="a routine in --tree")
 parser.add_argument("--fflags", default="", help="the -D and -I options of --tree")

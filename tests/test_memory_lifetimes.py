@@ -461,3 +461,70 @@ def test_the_page_holds_everything_and_names_stay_text(project):
     assert (
         'title="u in main: 400 B read, 800 B written"' in (project.path / "page.html").read_text()
     )
+
+
+def test_polymorphic_copies_swaps_and_statements_that_cut_their_own_way(project):
+    report = profile(
+        project,
+        """
+        module m
+          type base
+            integer :: k = 0
+          end type
+          type, extends(base) :: heavy
+            real, allocatable :: payload(:)
+          end type
+          type node
+            integer :: k = 0
+            real, allocatable :: v(:)
+            type(node), pointer :: next => null(), prev => null()
+          end type
+        contains
+          subroutine cut(n, rest)
+            type(node), pointer :: n, rest
+            n%next%prev%next => rest
+          end subroutine
+        end module
+        use m
+        class(base), allocatable :: first, copy
+        class(*), allocatable :: anything(:)
+        real, allocatable :: old(:), new(:), spare(:)
+        type(node), pointer :: head, none => null()
+        type(node) :: nodes(2), blank
+        allocate (heavy :: first)
+        select type (first)
+        type is (heavy)
+          first = heavy(1, [1., 2., 3.])
+          call dalib_mem_info()
+        end select
+        allocate (copy, source=first)
+        allocate (anything, source=[1., 2.])
+        select type (anything)
+        type is (real)
+          anything = 2*anything
+        end select
+        allocate (old(50), new(50), head)
+        do i = 1, 20
+          call move_alloc(old, spare)
+          call move_alloc(new, old)
+          call move_alloc(spare, new)
+        end do
+        allocate (head%next)
+        head%next%prev => head
+        call cut(head, none)
+        nodes(2)%k = 2
+        nodes(nodes(2)%k) = blank
+        print *, associated(head%next)
+        end
+        """,
+        fflags="-fcheck=all" * GNU,
+    )
+    found = at_peak(report)
+    assert [found[name] for name in ("first%payload", "copy%payload", "anything", "old")] == [
+        12,
+        12,
+        8,
+        200,
+    ]
+    assert report["churn"] == [] and "FIRST%PAYLOAD (1:3)" in project.last.stdout
+    assert report["peak"]["resident"] < 20 << 20

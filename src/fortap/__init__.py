@@ -7,11 +7,22 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from fortap.errors import FortapError
     from fortap.memory.report.summary import memory_report
+    from fortap.outofcore.files.array import open_array
+    from fortap.outofcore.files.writing import create_array
     from fortap.store.capture import IncompleteCaptureWarning, Store
     from fortap.store.opening import open_store as open
     from fortap.store.savepoint import Savepoint
 
-__all__ = ["FortapError", "IncompleteCaptureWarning", "Savepoint", "Store", "memory_report", "open"]
+__all__ = [
+    "FortapError",
+    "IncompleteCaptureWarning",
+    "Savepoint",
+    "Store",
+    "create_array",
+    "memory_report",
+    "open",
+    "open_array",
+]
 
 _HOMES = {
     "FortapError": ("errors", "FortapError"),
@@ -19,6 +30,8 @@ _HOMES = {
     "Savepoint": ("store.savepoint", "Savepoint"),
     "Store": ("store.capture", "Store"),
     "memory_report": ("memory.report.summary", "memory_report"),
+    "create_array": ("outofcore.files.writing", "create_array"),
+    "open_array": ("outofcore.files.array", "open_array"),
     "open": ("store.opening", "open_store"),
 }
 

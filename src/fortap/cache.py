@@ -53,12 +53,15 @@ def files_digest(folder: "str | os.PathLike[str]") -> str:
     )
 
 
-def write(path: str, data: bytes, mode: int = 0o666) -> None:
+def write(path: str, data: bytes, mode: int = 0o666, durably: bool = False) -> None:
     """Readers see all of it or none."""
     draft = f"{path}.{os.urandom(8).hex()}"
     try:
         with open(draft, "wb", opener=lambda name, flags: os.open(name, flags, mode)) as file:
             file.write(data)
+            if durably:
+                file.flush()
+                os.fsync(file.fileno())
         os.replace(draft, path)
     except OSError as error:
         if os.path.exists(draft):

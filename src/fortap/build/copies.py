@@ -68,3 +68,9 @@ def standard_flags(words: Sequence[str], path: str, program: Program) -> list[st
             raise FortapError(cause, f"Declare {name} EXTERNAL.", Location(path))
     # -Wno-error, as the later standard calls more of the user's code obsolescent.
     return ["-std=f2018", "-Wno-error", *(["-fno-realloc-lhs"] if standard == "-std=f95" else [])]
+
+
+def heap_flags(words: Sequence[str], program: Program) -> list[str]:
+    """The temporary for an out-of-core array gets a file only if it is not on the stack."""
+    uses_stack = not {"-Ofast", "-fstack-arrays"}.isdisjoint(words)
+    return ["-fno-stack-arrays"] * (uses_stack and program.compiler.family in ("gnu", "flang"))

@@ -67,7 +67,11 @@ class Job(NamedTuple):
         ]
         how = Build(portable_flags(self.fflags), plans=plans, **build)
         by_path = {s.path: duties.get(os.path.realpath(s.path)) for s in self.program.index}
-        chosen = {p: own for p, own in by_path.items() if own or self.settings.profiles_memory}
+        chosen = {
+            p: own
+            for p, own in by_path.items()
+            if own or self.settings.profiles_memory or how.out_of_core
+        }
         results = rewrite_all(chosen, self.types, self.settings, how)
         return {path: result.text for path, result in results.items()}
 
@@ -101,7 +105,9 @@ def job_for(
 def _check_serializes(job: Job, remedy: str) -> None:
     index, flags = job.program.index, job.program.flags
     used = {module for summary in index for module, _ in summary.uses}
-    if used.isdisjoint(SER_MODULES) and not any(may_have_directives(s.path, flags) for s in index):
+    if used.isdisjoint((*SER_MODULES, "fortap_arrays")) and not any(
+        may_have_directives(s.path, flags) for s in index
+    ):
         raise FortapError(
             "nothing to capture: no routine is named, and no source has !$ser", remedy
         )
@@ -140,12 +146,12 @@ def plan_job(
         "Give --routine NAME, --granule FILE, --memory, --stencils or --ser, or write them in "
         f"{CONFIG_NAME}."
     )
-    if not settings.names_a_pass and not read_flags(words).ser:
-        raise FortapError("nothing to capture", remedy)
     job = job_for(settings, words, fortran_compiler(), output)
+    if not settings.names_a_pass and not job.program.flags.ser and not job.program.has_out_of_core:
+        raise FortapError("nothing to capture", remedy)
     if settings.profiles_memory:
         _check_memory_settings(job)
-    elif not settings.captures:
+    elif not settings.captures and not job.program.has_out_of_core:
         _check_serializes(job, remedy.replace(", --stencils or --ser", " or --stencils"))
     stencils = all_stencils(job.types, settings) if settings.captures_stencils else []
     return job._replace(

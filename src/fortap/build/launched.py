@@ -1,6 +1,7 @@
 """The launcher's slow path: commands that compile a file which needs edits, or that link."""
 
 import os
+import re
 import subprocess
 import tempfile
 from collections.abc import Container
@@ -8,7 +9,7 @@ from pathlib import Path
 
 from fortap import cache
 from fortap.build.command import Command
-from fortap.build.copies import home_flag, portable_flags, standard_flags, write_copy
+from fortap.build.copies import heap_flags, home_flag, portable_flags, standard_flags, write_copy
 from fortap.build.counting import counting_flags
 from fortap.build.link_check import check_inputs, check_output
 from fortap.build.linking import link_inputs, symbols_in, tie_together
@@ -27,6 +28,8 @@ from fortap.model.usage import Analysis
 from fortap.settings import Settings
 from fortap.source.flags import Flags
 from fortap.source.search import may_have_directives, may_have_stencils
+
+_LOOKED_UP = re.compile(r"fortap_(layout|storage)_")
 
 
 def _plan_id(settings: Settings) -> str:
@@ -52,10 +55,17 @@ def _must_be_read(path: str, settings: Settings, flags: Flags) -> bool:
 
 
 def _rewrite(
-    command: Command, paths: list[str], program: Program, settings: Settings, roster: Roster
+    command: Command,
+    paths: list[str],
+    program: Program,
+    settings: Settings,
+    roster: Roster,
+    out_of_core: bool,
 ) -> dict[str, Rewritten]:
     analysis = Analysis(Types(program))
-    build = Build(_recorded_flags(command, program.flags), _plan_id(settings))
+    build = Build(
+        _recorded_flags(command, program.flags), _plan_id(settings), out_of_core=out_of_core
+    )
     targets = {}
     for path in paths:
         try:
@@ -77,22 +87,29 @@ def _rewrite(
     owners = {(o.kind, o.name) for target in planned for o in target.region.owners} | roster.owners
     duties = {
         path: Duties(targets[path], owners, stencils[path]) if path in targets else None
-        for path in (command.sources if settings.profiles_memory else targets)
+        for path in (command.sources if settings.profiles_memory or out_of_core else targets)
     }
     return rewrite_all(duties, analysis.types, settings, build)
 
 
 def compile_and_link(
-    command: Command, candidates: list[str], settings: Settings | None, roster: Roster
+    command: Command,
+    candidates: list[str],
+    settings: Settings | None,
+    roster: Roster,
+    out_of_core: bool,
 ) -> int:
     program = program_for(command, settings, roster)
-    rewritten = _rewrite(command, candidates, program, settings, roster) if settings else {}
+    rewritten = (
+        _rewrite(command, candidates, program, settings, roster, out_of_core) if settings else {}
+    )
     with tempfile.TemporaryDirectory(prefix="fortap-") as scratch:
         copies = {
             path: write_copy(Path(scratch, str(number)), path, result.text)
             for number, (path, result) in enumerate(rewritten.items())
         }
-        words = _words(command, program, copies, settings)
+        words = _words(command, program, copies, settings, out_of_core or _profiles(settings))
+        words += heap_flags(words, program) if out_of_core else []
         if command.links:
             generated = {
                 name: path for path, result in rewritten.items() for name in result.symbols
@@ -122,7 +139,7 @@ def _link(
             *tie_together(command, defined, scratch),
             *_runtime(program, settings, linked.undefined).libs,
             # The runtime looks up the procedures that describe modules.
-            *["-rdynamic"] * ("fortap_memory_enter" in linked.undefined or _profiles(settings)),
+            *["-rdynamic"] * any(map(_LOOKED_UP.match, defined)),
         ]
         status = subprocess.call([*words, *added], close_fds=False)
         if status == 0 and settings:
@@ -146,10 +163,14 @@ def _runtime(
 
 
 def _words(
-    command: Command, program: Program, copies: dict[str, str], settings: Settings | None
+    command: Command,
+    program: Program,
+    copies: dict[str, str],
+    settings: Settings | None,
+    needs_runtime: bool,
 ) -> list[str]:
-    if not copies and not ((command.flags.ser or _profiles(settings)) and command.sources):
-        return command.words
+    if not copies and not ((command.flags.ser or needs_runtime) and command.sources):
+        return [*command.words]
     given = [
         word if argument.option else copies.get(word, word)
         for argument in command.arguments

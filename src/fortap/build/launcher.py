@@ -11,6 +11,7 @@ from typing import NoReturn
 
 from fortap import cache
 from fortap.build.command import Command, read_command
+from fortap.build.marks import out_of_core_sources, tree_with_out_of_core
 from fortap.build.roster import (
     Roster,
     may_hold_target,
@@ -62,16 +63,26 @@ def _read_once(path: str) -> Settings:
     return from_plain_fields(fields)
 
 
+def _has_out_of_core(command: Command, settings: Settings) -> bool:
+    return bool(tree_with_out_of_core(command, *settings.source))
+
+
 def _settings(command: Command) -> Settings | None:
     for start in (".", *(os.path.dirname(source) for source in command.sources)):
         if path := find_config(start):
             settings = _read_once(path)
-            if not settings.names_a_pass and not command.flags.ser:
+            if (
+                not settings.names_a_pass
+                and not command.flags.ser
+                and not _has_out_of_core(command, settings)
+            ):
                 remedy = 'Add a line such as: routine = ["relax"], or: memory = true'
                 raise FortapError(f"{path} names nothing to capture", remedy)
             return settings
     if command.flags.ser and command.sources:
         return Settings()
+    if command.sources and (folders := tree_with_out_of_core(command, ".")):
+        return Settings(source=folders)
     if command.sources:
         raise FortapError(
             f"no {CONFIG_NAME} in or above {os.getcwd()} or the directory of the source",
@@ -131,8 +142,14 @@ def launch(words: list[str]) -> int:
             or may_hold_target(s, settings, command.flags)
             or may_be_main(s)
         ]
-    if not candidates and not command.links and not (settings and settings.profiles_memory):
+    out_of_core = bool(out_of_core_sources(command))
+    if (
+        not candidates
+        and not command.links
+        and not out_of_core
+        and not (settings and settings.profiles_memory)
+    ):
         _hand_over([*command.words, *_module_flags(command, settings)])
     from fortap.build.launched import compile_and_link
 
-    return compile_and_link(command, candidates, settings, roster)
+    return compile_and_link(command, candidates, settings, roster, out_of_core)

@@ -11,6 +11,7 @@ from fortap.capture.instrument import Build, Duties, add_capture
 from fortap.errors import say
 from fortap.memory.instrument import Omission, add_memory
 from fortap.model.types import Types
+from fortap.outofcore.instrument import add_out_of_core
 from fortap.parallel import process_map
 from fortap.rewrite.changes import Changes
 from fortap.rewrite.defines import defines_guard
@@ -39,7 +40,7 @@ def rewrite_all(
     """Each file comes with its duties for a capture, if any. Gives the files that change."""
     global _inherited
     _inherited = duties, types, settings, build
-    if len(duties) < _PARALLEL_FROM or not settings.profiles_memory:
+    if len(duties) < _PARALLEL_FROM or not (settings.profiles_memory or build.out_of_core):
         results = list(map(_rewrite, duties))
     else:
         results = process_map(_rewrite, list(duties), "instrumenting")
@@ -54,6 +55,8 @@ def rewrite_all(
 def _rewrite(path: str) -> tuple[Rewritten | None, list[Omission]]:
     duties, types, settings, build = _inherited
     changes, omissions = Changes(), []
+    if build.out_of_core:  # first: the other passes describe the arrays that it allocates
+        add_out_of_core(changes, path, types)
     if settings.profiles_memory:
         omissions = add_memory(changes, path, types, settings).omissions
     if (own := duties[path]) is not None:

@@ -5,6 +5,7 @@ import subprocess
 from collections.abc import Sequence
 from pathlib import Path
 
+from fortap.build.copies import heap_flags
 from fortap.build.counting import counting_flags
 from fortap.build.job import Job
 from fortap.build.objects import Objects
@@ -35,18 +36,22 @@ def _archive_c(objects: Objects, paths: Sequence[str]) -> list[str]:
 def build_program(job: Job, folder: Path) -> Path:
     program, executable = job.program, folder / "program"
     _check_units(program)
-    settings, rewritten = job.settings, job.rewritten(program.mains)
+    settings, rewritten = (
+        job.settings,
+        job.rewritten(program.mains, out_of_core=program.has_out_of_core),
+    )
     counting = counting_flags(program.compiler, settings.memory_accesses)
+    on_heap = heap_flags(job.fflags, program) if program.has_out_of_core else []
     objects = Objects(
         program,
         rewritten,
         job.fflags,
         folder,
         settings.backend,
-        lambda path: [] if is_excluded(settings, path) else counting,
+        lambda path: [*on_heap, *([] if is_excluded(settings, path) else counting)],
     )
     objects.add(objects.summaries)
-    flags = [*job.fflags, *["-rdynamic"] * settings.profiles_memory]
+    flags = [*job.fflags, *["-rdynamic"] * (settings.profiles_memory or program.has_out_of_core)]
     result = objects.link(_archive_c(objects, find_c_files(settings.source)), flags, executable)
     if result.returncode and not program.mains:
         raise FortapError("the sources have no main program", "Add the file that holds it.")

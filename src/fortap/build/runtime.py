@@ -20,6 +20,7 @@ SERIALBOX_REMEDY = (
 )
 _NETCDF_REMEDY = "Put the nf-config of a netcdf-fortran that was built with this compiler on PATH."
 _COMPILERS_REMEDY = "It needs C11 and Fortran 2018 compilers; name them in CC and FC."
+_C_FLAGS = ("-std=gnu11", "-O2", "-fPIC", "-I.")
 _HEADER = "ISO_Fortran_binding.h"
 _FORTRAN = (
     "fortap_runtime.f90",
@@ -31,6 +32,8 @@ _FORTRAN = (
     "memory/memory_core.f90",
     "memory/fortap_memory.f90",
     "memory/dalib.f90",
+    "outofcore/outofcore_core.f90",
+    "outofcore/fortap_arrays.f90",
 )
 
 
@@ -60,7 +63,10 @@ def runtime_for(fortran: Compiler, backend: str = "native") -> Runtime:
 
 def sources_digest() -> str:
     return cache.digest(
-        *(cache.files_digest(SOURCES / part) for part in ("", "ser", "netcdf", "memory"))
+        *(
+            cache.files_digest(SOURCES / part)
+            for part in ("", "ser", "netcdf", "memory", "outofcore")
+        )
     )
 
 
@@ -115,7 +121,7 @@ def _build(folder: Path, fortran: Compiler, c: Compiler) -> None:
         "-c",
         str(SOURCES / "ser/names.f90"),
     ]
-    c_files = [*SOURCES.glob("*.c"), *SOURCES.glob("ser/*.c"), *SOURCES.glob("memory/*.c")]
+    c_files = [path for path in SOURCES.glob("**/*.c") if path.parent.name != "netcdf"]
     _make_library(
         folder / "libfortap.a", fortran, [SOURCES / name for name in _FORTRAN], c, c_files, []
     )
@@ -146,15 +152,21 @@ def _make_library(
     from concurrent.futures import ThreadPoolExecutor
 
     remedy = _NETCDF_REMEDY if fflags else _COMPILERS_REMEDY
-    commands = [[*fortran.command, "-O2", "-fPIC", *fflags, "-c", *map(str, modules)]]
+    # A block of an out-of-core MATMUL must go to the library, as the whole would, however small.
+    exact = ["-finline-matmul-limit=0"] * (fortran.family == "gnu")
+    commands = [[*fortran.command, "-O2", "-fPIC", *exact, *fflags, "-c", *map(str, modules)]]
     commands += [
-        [*c.command, "-std=gnu11", "-O2", "-fPIC", *_own_flags(path), "-I.", "-c", str(path)]
+        [*c.command, *_C_FLAGS, *_own_flags(path), "-c", str(path), "-o", _object_of(path)]
         for path in c_files
     ]
     with ThreadPoolExecutor(4) as pool:
         list(pool.map(lambda command: _step(command, library.parent, remedy), commands))
-    objects = sorted(f"{path.stem}.o" for path in (*c_files, *modules))
+    objects = sorted([*map(_object_of, c_files), *(f"{path.stem}.o" for path in modules)])
     _step(["ar", "rcs", library.name, *objects], library.parent, remedy)
+
+
+def _object_of(path: Path) -> str:
+    return f"{path.parent.name}-{path.stem}.o"
 
 
 def _own_flags(path: Path) -> list[str]:

@@ -49,6 +49,7 @@ class Build(NamedTuple):
     by_user: bool = False  # so the defines may not be those that fortap was given
     plans: Sequence[str] = ()  # the routines that the main program is sure to be linked with
     markers: bool = True  # messages name the original file, not the copy
+    out_of_core: bool = False  # the program may have such arrays
 
 
 def duties_for(targets: Iterable[Target], stencils: Iterable[Stencil] = ()) -> dict[str, Duties]:

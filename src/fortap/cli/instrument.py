@@ -17,7 +17,9 @@ def command(output: str, **options: Any) -> None:
     """Copy SOURCE to DIR, with the captured or profiled routines rewritten."""
     job = plan_job(output=output, **options)
     job.warn()
-    rewritten = job.rewritten(job.program.mains, by_user=True)
+    rewritten = job.rewritten(
+        job.program.mains, by_user=True, out_of_core=job.program.has_out_of_core
+    )
     count = write_sources(job.program, job.names, rewritten, Path(output))
     say(f"wrote {counted(count, 'file')} to {output}, {len(rewritten)} of them rewritten")
     backend = job.settings.backend

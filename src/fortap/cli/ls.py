@@ -9,6 +9,7 @@ from fortap.cli.stores import (
     savepoint_json,
     structure_json,
 )
+from fortap.outofcore.files.metadata import array_path
 from fortap.store.listing import headline, savepoint_lines
 from fortap.tables import table
 
@@ -20,7 +21,15 @@ from fortap.tables import table
 @prefix_option
 @json_option
 def command(path: str, short: bool, rank: int | None, prefix: str | None, as_json: bool) -> None:
-    """List the savepoints and fields of STORE's newest run, or of STORE/run-N."""
+    """List the savepoints and fields of STORE's newest run, or of STORE/run-N.
+
+    STORE may also be the name of an out-of-core array.
+    """
+    if name := array_path(path):
+        from fortap.cli.arrays import list_array
+
+        list_array(name, short, as_json)
+        return
     store = opened(path, rank, prefix)
     if as_json:
         savepoints = [

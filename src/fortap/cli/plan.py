@@ -9,6 +9,7 @@ from fortap.cli.passes import pass_options
 from fortap.cli.printing import json_option, print_json
 from fortap.errors import counted, say
 from fortap.memory.instrument import add_memory
+from fortap.outofcore.instrument import add_out_of_core
 from fortap.rewrite.changes import Changes
 from fortap.tables import table
 
@@ -29,6 +30,15 @@ def _memory(job: Job) -> dict[str, list[dict[str, Any]]]:
     }
 
 
+def _out_of_core(job: Job) -> list[dict[str, Any]]:
+    return [
+        {"name": f"{a.scope.name}::{a.symbol.name}", "storage": a.file}
+        | {"file": a.where.path, "line": a.where.line}
+        for summary in job.program.index
+        for a in add_out_of_core(Changes(), summary.path, job.types)
+    ]
+
+
 @click.command("plan")
 @pass_options
 @json_option
@@ -40,11 +50,19 @@ def command(as_json: bool, **options: Any) -> None:
     for warning in doubts_of(job.program):
         say(warning)
     memory = _memory(job) if job.settings.profiles_memory else None
+    arrays = _out_of_core(job) if job.program.has_out_of_core else []
     if as_json:
         print_json(
-            {"routines": regions, "stencils": stencils} | ({"memory": memory} if memory else {})
+            {"routines": regions, "stencils": stencils, "out_of_core": arrays}
+            | ({"memory": memory} if memory else {})
         )
         return
+    if arrays:
+        rows = [
+            (a["name"], f"{a['file']}:{a['line']}  {a['storage'] or 'a scratch file'}")
+            for a in arrays
+        ]
+        print("out of core", *table(rows), sep="\n")
     if memory:
         print(f"memory profile: {counted(len(memory['regions']), 'region')}")
         rows = [(r["name"], f"{r['file']}:{r['line']}") for r in memory["regions"]]

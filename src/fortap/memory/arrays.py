@@ -1,6 +1,7 @@
 """Which variables and components a memory profile follows."""
 
 import functools
+from collections.abc import Iterator
 from typing import NamedTuple
 
 from fortap.cache import short_hash
@@ -23,6 +24,8 @@ class Data(NamedTuple):
 
     @property
     def is_deep(self) -> bool:
+        if self.category == "class":
+            return True
         return bool(self.derived and holds_arrays(self.derived, allocatable=True))
 
 
@@ -38,7 +41,9 @@ def data_of(scope: Scope, symbol: Symbol, types: Types, reference: str) -> Data 
     if derived and derived.has_parameters:
         return None
     derived = derived if derived and not derived.problem and holds_arrays(derived) else None
-    if not (symbol.bounds or derived) or (symbol.is_assumed_rank and not declared.is_intrinsic):
+    if not (symbol.bounds or derived or declared.category == "class"):
+        return None
+    if symbol.is_assumed_rank and not declared.is_intrinsic:
         return None
     role = next((role for role in ("allocatable", "pointer") if symbol.has(role)), "")
     takes_shape = any(bounds.endswith(":") for bounds in symbol.bounds)
@@ -54,23 +59,30 @@ def data_of(scope: Scope, symbol: Symbol, types: Types, reference: str) -> Data 
     )
 
 
+def _components(derived: DerivedType, through_pointers: bool) -> Iterator[Symbol]:
+    """At any depth."""
+    pending, seen = [derived], {derived}
+    for owner in (owner for current in pending for owner in current.lineage):
+        for symbol in owner.components.values():
+            yield symbol
+            inner = owner.types.of(owner.scope, symbol.type)
+            if inner and inner not in seen and (through_pointers or not symbol.has("pointer")):
+                seen.add(inner)
+                pending.append(inner)
+
+
 @functools.lru_cache(maxsize=1 << 14)
 def holds_arrays(derived: DerivedType, allocatable: bool = False) -> bool:
-    """At any depth. With `allocatable`, only those that a copy of an object allocates."""
-    pending, seen = [derived], {derived}
-    for current in pending:
-        for owner in current.lineage:
-            for symbol in owner.components.values():
-                if allocatable and symbol.has("pointer"):
-                    continue
-                if symbol.bounds and (symbol.has("allocatable") or not allocatable):
-                    return True
-                inner = owner.types.of(owner.scope, symbol.type)
-                if inner and inner not in seen:
-                    seen.add(inner)
-                    pending.append(inner)
-    # A polymorphic object may be of an extension that has some.
-    return not allocatable and (derived.is_abstract or bool(derived.bindings))
+    """With `allocatable`, only those that a copy of an object allocates."""
+    return any(
+        (symbol.bounds or (symbol.type and symbol.type.category == "class"))
+        and (symbol.has("allocatable") or not allocatable)
+        for symbol in _components(derived, through_pointers=not allocatable)
+    )
+
+
+def has_component(derived: DerivedType, names: list[str]) -> bool:
+    return any(symbol.name in names for symbol in _components(derived, through_pointers=False))
 
 
 def type_reference(derived: DerivedType | None) -> str:

@@ -7,11 +7,11 @@ import re
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from fortap.memory.arrays import Data, data_of, holds_arrays, type_reference
+from fortap.memory.arrays import Data, data_of, has_component, holds_arrays, type_reference
 from fortap.memory.describing import Describer, scope_name
 from fortap.memory.regions import is_static
 from fortap.model.cursor import Cursor, Part
-from fortap.model.scope import Scope
+from fortap.model.references import Designator
 from fortap.rewrite.speller import if_
 from fortap.source.spelling import NAME, flatten, groups, is_assignment, split_commas
 
@@ -32,13 +32,20 @@ def _arguments(code: str) -> dict[int | str, str]:
     return found
 
 
-def _can_allocate(callee: Scope) -> bool:
-    return any(
-        symbol.has("dummy")
-        and symbol.has("allocatable", "pointer")
-        and not symbol.has("intent(in)")
-        for symbol in callee.interface.declarations.symbols.values()
-    )
+def _is_indirect(part: Part) -> bool:
+    return not part.symbol or part.symbol.has("pointer")
+
+
+def _may_change(used: Designator, defined: list[Part]) -> bool:
+    """Whether a subscript's variable may be, or be in, what the statement defines."""
+    names = [step.name for step in used.steps] or [used.symbol.name if used.symbol else ""]
+    if defined[-1].derived and used.steps:
+        return used.through_pointer or (used.symbol is defined[0].symbol and _leads(defined, names))
+    return defined[-1].name in names
+
+
+def _leads(defined: list[Part], names: list[str]) -> bool:
+    return [part.name for part in defined[1:]] == names[: len(defined) - 1]
 
 
 @dataclass
@@ -69,12 +76,20 @@ class Claims:
         return data if data and data.role and data.rank is not None else None
 
     def _can_repeat(self, parts: list[Part]) -> bool:
-        facts = self.cursor.subscript_facts(parts)
+        """Whether it stands for the same thing after a statement that defines it."""
+        facts, last = self.cursor.subscript_facts(parts), parts[-1]
+        pointers = [part.name for part in parts[:-1] if _is_indirect(part)]
+        is_pointer = bool(last.symbol and last.symbol.has("pointer") and not last.brackets)
+        why = ""
         if facts.calls or facts.unseen or re.search("['\"]", _spelled(parts)):
-            name = "%".join(part.name for part in parts)
-            self.leave_out(name, "its subscripts may call a function, so they cannot be repeated")
-            return False
-        return True
+            why = "its subscripts may call a function, so they cannot be repeated"
+        elif any(_may_change(used, parts) for used, _ in facts.uses) or (
+            is_pointer and last.name in pointers
+        ):
+            why = "the statement may change what it stands for"
+        if why:
+            self.leave_out("%".join(part.name for part in parts), why)
+        return not why
 
     @staticmethod
     def _flags(root: Part) -> tuple[str, ...]:
@@ -142,6 +157,10 @@ class Claims:
             return []
         if derived.problem or not holds_arrays(derived, allocatable=True):
             return []
+        links = [part.name for part in parts[1:] if _is_indirect(part)]
+        if links and has_component(derived, links):
+            self.leave_out(left, "the statement may change what it stands for")
+            return []
         if not self._can_repeat(parts):
             return []
         reference = type_reference(derived)
@@ -169,6 +188,8 @@ class Claims:
         parts[-1] = parts[-1]._replace(brackets="")
         if not (data := self._whole(parts)):
             return []
+        if data.category in ("type", "class") and any(_is_indirect(part) for part in parts[:-1]):
+            return []  # it may have cut the way that leads to it
         target = self.cursor.parts(right)
         if target and target[0].symbol:
             is_passing = len(parts) == 1 and self._flags(parts[0]) == ("provisional",)
@@ -187,7 +208,7 @@ class Claims:
             return self._checked_claim(parts, data, "foreign") if data and data.rank else []
         actuals = [self.cursor.parts(item) for item in given.values() if not item.endswith(")")]
         found = [(parts, data) for parts in actuals if (data := self._whole(parts))]
-        if not found or not any(map(_can_allocate, self.cursor.callees(code))):
+        if not found or not self.cursor.may_allocate(code):
             return []
         passed = {*given.values(), code[: flatten(code).rfind("%")]}
         return [

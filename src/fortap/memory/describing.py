@@ -46,7 +46,7 @@ class Describer(Speller):
         site = self.site(role, where, flags, type=type_reference(data.derived), **values)
         whole = part = data.reference
         if data.rank == 0:
-            return [self.call("object", *site, whole)]
+            return [*self._dynamic_type(data, whole), self.call("object", *site, whole)]
         as_int = f"kind={self.name('int')}"
         lower = self.intrinsic("lbound", whole, as_int)
         first = [self.intrinsic("lbound", whole, str(d + 1), as_int) for d in range(data.rank or 0)]
@@ -64,8 +64,13 @@ class Describer(Speller):
             step = self.call("step", self.constant(d + 1), f"{whole}({second})")
             lines += if_(f"{self.intrinsic('size', whole, str(d + 1), as_int)} > 1", [step])
         extents = self.intrinsic("shape", part, as_int)
-        lines.append(self.call("object", *site, f"{whole}({', '.join(first)})", lower, extents))
+        element = f"{whole}({', '.join(first)})"
+        lines += self._dynamic_type(data, element)
+        lines.append(self.call("object", *site, element, lower, extents))
         return if_(f"{self.intrinsic('size', part, as_int)} > 0", lines)
+
+    def _dynamic_type(self, data: Data, element: str) -> list[str]:
+        return [self.call("dynamic", element)] if data.category == "class" else []
 
     def if_there(self, data: Data, lines: list[str]) -> list[str]:
         if data.role:

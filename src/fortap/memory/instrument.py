@@ -1,6 +1,5 @@
 """From one file to the changes that describe its arrays."""
 
-import re
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -20,11 +19,9 @@ from fortap.rewrite.changes import Changes
 from fortap.rewrite.edits import Edit, Insert
 from fortap.rewrite.hooks import Hook, start_edit, use_edit
 from fortap.rewrite.spans import Surroundings, sharing_edits
-from fortap.rewrite.speller import indented
 from fortap.settings import Settings
 from fortap.source.spelling import flatten, squeeze
-
-_DO_LABEL = re.compile(r"(?:\w+:)?do(\d+)")
+from fortap.source.statements import Statement
 
 
 class Omission(NamedTuple):
@@ -79,7 +76,7 @@ class _Region:
         self.cursor = Cursor(self.scope, self.types, self.scope.unit.first)
         self.surroundings = Surroundings(self.source, self.scope.unit)
         self.edits: list[Edit] = []
-        self.block_starts: list[Edit] = []
+        self.surrounded: list[tuple[Statement, int, list[str], list[str]]] = []
 
     def leave_out(self, what: str, why: str) -> None:
         self.coverage.omissions.append(Omission(self.cursor.where, what, why))
@@ -105,7 +102,9 @@ class _Region:
                 Hook(Routine(scope, n), self.writer.uses(), start, [], [] if n else leave)
                 for n, start in enumerate(starts)
             ]
-        changes.edits += [*self.edits, *self.block_starts]
+        changes.edits += self.edits
+        for statement, offset, before, after in self.surrounded:
+            changes.surround(self.source, statement, offset, before, after)
         changes.touched.append(scope)
         self.coverage.regions[scope.name] = self.source.location(scope.unit.first)
 
@@ -119,7 +118,7 @@ class _Region:
     def _needs_frame(self, routine: Routine) -> bool:
         """The others stay as they are, so that the compiler can still inline and vectorise them."""
         scope = self.scope
-        if self.edits or self.block_starts or any(own_lines(Describer(scope), scope, self.types)):
+        if self.edits or self.surrounded or any(own_lines(Describer(scope), scope, self.types)):
             return True
         if self.settings.memory_accesses:
             has_arrays = any(s.bounds or (s.type and s.type.name) for s in routine.arguments)
@@ -132,8 +131,6 @@ class _Region:
         cursor, first = self.cursor, self.scope.first_executable.index
         claims = Claims(self.writer, cursor, self.leave_out)
         position = {statement: at for at, statement in enumerate(self.scope.unit.statements)}
-        loops = (_DO_LABEL.match(squeeze(s.statement.code)) for s in body if s.syntax.kind == "do")
-        loop_ends = {int(found[1]) for found in loops if found}
         for statement, syntax, around in body:
             if statement.index < first or (statement.conditional and not self.source.flags.openmp):
                 continue
@@ -148,28 +145,14 @@ class _Region:
             after = [] if before else claims.after(code)
             if not before and not after:
                 continue
-            barred = "at the end of a DO" * (statement.label in loop_ends)
-            if barred := barred or self.surroundings.barred(statement.line):
+            if barred := self.surroundings.barred(statement.line):
                 if before or code.startswith(("allocate(", "call")):
                     self.leave_out("this statement", f"no call can be added {barred}")
-            else:
-                self._surround(offset, before, after)
-
-    def _surround(self, offset: int, before: list[str], after: list[str]) -> None:
-        """The statement keeps its place, unless a label or an IF in front of it must cover more."""
-        source, statement = self.source, self.cursor.statement
-        if before:
-            self.edits += sharing_edits(source, self.surroundings.take_strict_lines(statement.line))
-        lines = after
-        if before or offset:
-            self.edits += edits.replace_end(
-                source, statement, offset, " then" if offset else "continue"
-            )
-            lines = [*before, source.text(statement)[offset:].strip(), *after]
-            lines = [*indented(lines), "end if"] if offset else lines
-        self.edits.append(
-            Insert(edits.after(source, statement), lines, edits.indent_of(source, statement))
-        )
+                continue
+            self.surrounded.append((statement, offset, before, after))
+            if before:
+                strict = self.surroundings.take_strict_lines(statement.line)
+                self.edits += sharing_edits(self.source, strict)
 
     def _add_block(self, block: Scope) -> None:
         if self.surroundings.barred(block.unit.first.line):
@@ -177,4 +160,4 @@ class _Region:
         if code := block_code(self.writer, block, self.types):
             first = block.first_executable
             place = edits.before(self.source, first, with_directives=True)
-            self.block_starts.append(Insert(place, code, edits.indent_of(self.source, first)))
+            self.edits.append(Insert(place, code, edits.indent_of(self.source, first)))

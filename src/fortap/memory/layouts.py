@@ -12,18 +12,8 @@ from fortap.model.scope import Scope
 from fortap.model.types import DerivedType, Types
 from fortap.model.variables import shared_variables
 from fortap.rewrite.speller import Procedures, if_, indented
-from fortap.source.spelling import squeeze
 
 _WANTED = {"": 1, "allocatable": 2, "pointer": 4}
-
-
-def _can_name(derived: DerivedType, owner: DerivedType, component: str) -> bool:
-    symbol = owner.components[component]
-    if owner.scope.outermost is derived.scope.outermost or symbol.has("public"):
-        return True
-    end = (owner.unit.contains or owner.unit.last).index
-    all_private = any(squeeze(s.code) == "private" for s in owner.unit.statements if s.index < end)
-    return not symbol.has("private") and not all_private
 
 
 def _components(writer: Describer, derived: DerivedType, this: str) -> list[str]:
@@ -37,7 +27,7 @@ def _components(writer: Describer, derived: DerivedType, this: str) -> list[str]
             break
         for name, symbol in owner.components.items():
             data = data_of(owner.scope, symbol, derived.types, f"{this}%{name}")
-            if data and _can_name(derived, owner, name):
+            if data and owner.is_accessible(name, derived.scope):
                 flags = "deep" * data.is_deep, "" if data.role else "embedded"
                 where = owner.scope.source.location(symbol.statement)
                 lines = writer.describe(
@@ -67,6 +57,8 @@ def layout_procedure(scope: Scope, types: Types) -> Procedures | None:
             declarations.append(f"type({derived.unit.name}), pointer :: {this}")
             point = writer.point(writer.function("asked_object"), this)
             cases[int(short_hash(derived.name), 16)] = [point, *lines]
+            _, site = writer.site("member", None, type=type_reference(derived))
+            cases.get(0, []).extend([point, writer.call("mold", site, this)])
     body = [
         line
         for key, lines in cases.items()

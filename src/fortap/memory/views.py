@@ -45,7 +45,15 @@ def view_code(writer: Describer, cursor: Cursor) -> list[str]:
     lines, hidden = [writer.call("look")], cursor.associate_names
     for name, (symbol, home) in visible_variables(cursor.innermost).items():
         data = data_of(home, symbol, cursor.types, name)
-        if not data or name in hidden or not _is_defined_under_every_entry(symbol, home):
+        if data and name in hidden:  # only the selector of a SELECT TYPE is still that variable
+            found = cursor.start(name, "", is_call=False)
+            is_same = found and found.symbol is symbol and not found.steps and data.rank is not None
+            data = (
+                data._replace(role="", is_optional=False)
+                if is_same and data.category == "class"
+                else None
+            )
+        if not data or not _is_defined_under_every_entry(symbol, home):
             continue
         if data.rank == 0 and not symbol.has("dummy", "result") and home.calls_as_function(symbol):
             continue

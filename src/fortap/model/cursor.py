@@ -7,10 +7,12 @@ from fortap.model.references import PART, Facts, Reader
 from fortap.model.scope import Scope
 from fortap.model.symbols import Symbol
 from fortap.model.types import DerivedType
-from fortap.source.spelling import flatten, groups, is_assignment, squeeze
+from fortap.source.spelling import NAME, flatten, groups, is_assignment, squeeze
 from fortap.source.statements import Statement
 
 _CONSTRUCT = re.compile(r"(?:\w+:)?(?:associate\(|select|block$)|end(?:associate|select|block)")
+
+_GUARD = re.compile(rf"(?:type|class)is\(({NAME})")
 
 
 class Part(NamedTuple):
@@ -31,6 +33,19 @@ class Cursor(Reader):
         flat = flatten(code := squeeze(statement.code))
         if _CONSTRUCT.match(flat) and not is_assignment(flat):
             self.read(code)
+            selector = re.search(rf"select(?:type|rank)\(({NAME})\)$", code)
+            found = self.start(selector[1], "", is_call=False) if selector else None
+            if selector and found:  # within, it is an associate name like any other
+                self.constructs[-1] = {selector[1]: found}
+                self.chains.clear()
+        elif self.constructs and (guard := _GUARD.match(code)) and not is_assignment(flat):
+            names = self.constructs[-1]
+            derived = self.types.named(self.innermost, guard[1])
+            if isinstance(names, dict) and derived:
+                self.constructs[-1] = {
+                    n: d._replace(type=derived, opaque=False) for n, d in names.items()
+                }
+                self.chains.clear()
 
     def add_finalizers(self, scope: Scope) -> None:
         """They are nothing to a designator."""
@@ -67,11 +82,23 @@ class Cursor(Reader):
         self.chains.clear()
         return self.facts
 
-    def callees(self, code: str) -> list[Scope]:
-        """For what follows CALL."""
+    def may_allocate(self, code: str) -> bool:
+        """For what follows CALL: whether a callee can give an argument other storage."""
         facts = self._fresh_facts()
         self.chain(code, "escape", is_call=True)
-        return list(facts.calls)
+        dummies = (
+            s for callee in facts.calls for s in callee.interface.declarations.symbols.values()
+        )
+        return any(
+            s.has("dummy") and s.has("allocatable", "pointer") and not s.has("intent(in)")
+            for s in dummies
+        )
+
+    def calls_functions(self, code: str) -> bool:
+        """Other than intrinsic ones."""
+        facts = self._fresh_facts()
+        self.expression(code, "read")
+        return bool(facts.calls or facts.unseen)
 
     def subscript_facts(self, parts: list[Part]) -> Facts:
         facts = self._fresh_facts()

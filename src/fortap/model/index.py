@@ -13,13 +13,14 @@ from fortap.source import file as source_file
 from fortap.source.compiler import Compiler
 from fortap.source.flags import Flags
 from fortap.source.outline import extended_name
+from fortap.source.search import declares_out_of_core
 from fortap.source.text import reachable_texts, read_text
 
 _PARALLEL_FROM = 16
 
 
 class Definition(NamedTuple):
-    kind: str  # "module", "submodule", "program", "blockdata", "routine" or "extension"
+    kind: str  # "module", "submodule", "program", "blockdata", "routine", "extension", "outofcore"
     name: str  # qualified, for a routine; for an extension, the name of the type that it extends
     where: Location
 
@@ -33,8 +34,12 @@ class Summary(NamedTuple):
     problem: FortapError | None = None  # why the file could not be read
 
 
+def _out_of_core(path: str, text: str) -> list[Definition]:
+    return [Definition("outofcore", "", Location(path))] if declares_out_of_core(text) else []
+
+
 def definitions(source: source_file.SourceFile) -> list[Definition]:
-    found = []
+    found = _out_of_core(source.path, "\n".join(source.listing.lines))
     for unit in source.units:
         if unit.kind in ("module", "submodule", "program", "blockdata"):
             found.append(Definition(unit.kind, unit.key, source.location(unit.first)))
@@ -77,7 +82,7 @@ def _rough_summary(path: str, problem: FortapError) -> Summary:
     text, where = read_text(path).lower(), Location(path)
     modules = re.findall(r"^[ \t]*module[ \t]+(\w+)[ \t]*(?:[!;\r].*)?$", text, re.M)
     used = re.findall(r"^[ \t]*use[ \t:]+(\w+)", text, re.M)
-    defined = [Definition("module", name, where) for name in modules]
+    defined = [Definition("module", name, where) for name in modules] + _out_of_core(path, text)
     uses = [(name, where) for name in used]
     return Summary(path, defined, uses, [], bool(re.search(r"^#", text, re.M)), problem)
 

@@ -64,6 +64,10 @@ class Program:
     def mains(self) -> list[str]:
         return [s.path for s in self.index if any(d.kind == "program" for d in s.definitions)]
 
+    @property
+    def has_out_of_core(self) -> bool:
+        return bool(self.files_defining("outofcore", ""))
+
     @cached_property
     def _homes(self) -> dict[tuple[str, str], list[str]]:
         homes: dict[tuple[str, str], list[str]] = {}

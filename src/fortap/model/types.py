@@ -66,6 +66,15 @@ class DerivedType:
         """Its own, without those that it inherits."""
         return self._body[0]
 
+    def is_accessible(self, component: str, scope: Scope) -> bool:
+        symbol, end = self.components[component], (self.unit.contains or self.unit.last).index
+        if self.scope.outermost is scope.outermost or symbol.has("public"):
+            return True
+        all_private = any(
+            squeeze(s.code) == "private" for s in self.unit.statements if s.index < end
+        )
+        return not symbol.has("private") and not all_private
+
     @property
     def problem(self) -> str:
         """Why its objects cannot be taken apart."""

@@ -120,6 +120,8 @@ typedef struct {
 } fortap_job;
 
 void fortap_job_from_environment(fortap_job *job);
+int64_t fortap_number_in_file(const char *path, const char *key);
+uint64_t fortap_job_hash(const fortap_job *job);
 const char *fortap_program_identity(void);
 long long fortap_job_last_run(const char *store);
 bool fortap_job_has_run(const fortap_job *job, const char *store, long long run);
@@ -296,6 +298,10 @@ typedef struct {
 
 bool fortap_batch_join(const fortap_member *member, const fortap_stream *stream, void (*handle)(const fortap_batch *));
 void fortap_batch_flush(void);
+
+/* loaded.c */
+bool fortap_redirect(const char *name, fortap_procedure target, void *next, bool only_fortran);
+void fortap_call_all(const char *prefix);
 
 /* store.c: the index, and the life of the capture. Callers hold fortap_lock. */
 typedef struct {

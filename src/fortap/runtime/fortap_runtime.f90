@@ -442,5 +442,5 @@ end module
 
 ! For routines in which a name of the user's hides one of these.
 module fortap_intrinsics
-  intrinsic :: allocated, associated, int, kind, lbound, present, shape, size
+  intrinsic :: allocated, associated, int, kind, lbound, merge, present, shape, size, storage_size
 end module

@@ -97,11 +97,15 @@ long long fortap_job_last_run(const char *store) {
   return last;
 }
 
-/* The job's identity is in the name of an empty file. Hashed, because parts are secrets. */
-static void job_file(char *name, const char *run, const fortap_job *job) {
+/* Parts of the identity are secrets. */
+uint64_t fortap_job_hash(const fortap_job *job) {
   fortap_string identity = {job->identity.bytes, job->identity.length};
-  uint64_t hash = fortap_key(fortap_string_key(identity), (uint64_t)job->size);
-  snprintf(name, 2 * NAME, "%s/job-%016llx", run, (unsigned long long)hash);
+  return fortap_key(fortap_string_key(identity), (uint64_t)job->size);
+}
+
+/* The job's identity is in the name of an empty file. */
+static void job_file(char *name, const char *run, const fortap_job *job) {
+  snprintf(name, 2 * NAME, "%s/job-%016llx", run, (unsigned long long)fortap_job_hash(job));
 }
 
 bool fortap_job_has_run(const fortap_job *job, const char *store, long long number) {
@@ -169,4 +173,14 @@ int fortap_job_claim(const fortap_job *job, const char *store, const char *suffi
   close(directory);
   if (index >= 0) fortap_text_add(stem, name);
   return index;
+}
+
+/* The number after `key` in a small file; 0 if there is none. */
+int64_t fortap_number_in_file(const char *path, const char *key) {
+  char text[4096] = "";
+  int file = open(path, O_RDONLY | O_CLOEXEC);
+  if (file < 0) return 0;
+  const char *found = read(file, text, sizeof text - 1) > 0 ? strstr(text, key) : NULL;
+  close(file);
+  return found ? strtoll(found + strlen(key), NULL, 10) : 0;
 }

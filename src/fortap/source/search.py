@@ -9,6 +9,9 @@ from fortap.source.verbatim import mentions_ser
 
 _KEYWORD = re.compile(r"(?:subroutine|function|procedure|entry)(?=([\w$]{1,63}))")
 _DSL = re.compile(r"\$[dD][sS][lL]")
+OUT_OF_CORE = re.compile(r"out[-_ ]?of[-_ ]?core", re.I)
+_DECLARES_OUT_OF_CORE = re.compile(r"\n(?:[ \t]*!|[c*])hpf\$[^!\n]*out[-_ ]?of[-_ ]?core")
+_USES_OUT_OF_CORE = re.compile(r"""['"](?:old|new)(?:persistent|scratch|temporary)|fortap_arrays""")
 _SEPARATORS = str.maketrans("", "", " \t\r&")
 
 
@@ -24,6 +27,24 @@ def may_have_directives(path: str, flags: Flags) -> bool:
 
 def may_have_stencils(path: str, flags: Flags) -> bool:
     return any(_DSL.search(text or "") for _, text in reachable_texts(path, flags.include_dirs))
+
+
+def declares_out_of_core(text: str) -> bool:
+    return "$" in text and bool(_DECLARES_OUT_OF_CORE.search("\n" + text.lower()))
+
+
+def may_declare_out_of_core(path: str, flags: Flags) -> bool:
+    return any(
+        declares_out_of_core(text or "") for _, text in reachable_texts(path, flags.include_dirs)
+    )
+
+
+def may_use_out_of_core(path: str, flags: Flags) -> bool:
+    """By a directive, an OPEN or an inquiry of its own."""
+    texts = [text or "" for _, text in reachable_texts(path, flags.include_dirs)]
+    return any(
+        declares_out_of_core(text) or _USES_OUT_OF_CORE.search(text.lower()) for text in texts
+    )
 
 
 def may_define(path: str, names: Sequence[str], flags: Flags) -> bool:

@@ -14,6 +14,8 @@ def main(mode: str, assembler: str, words: list[str]) -> int:
     with open(source or 0, encoding="latin-1") as file:
         text = file.read()
     if ".intel_syntax" in text:
+        # For -pg, gfortran writes this one line in the other syntax.
+        text = text.replace("*mcount@GOTPCREL(%rip)", "QWORD PTR mcount@GOTPCREL[rip]")
         options = os.environ.get("COLLECT_GCC_OPTIONS", "").lower()
         text = with_probes(text, sampled=mode == "sampled", shared="'-fpic'" in options)
     arguments = words[:-1] if source else words

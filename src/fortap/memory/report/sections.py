@@ -111,7 +111,11 @@ def sections(report: Json, top: int) -> Iterator[Section]:
             "Leaked pointers", {"targets ": count, "size ": _size("bytes")}, report["leaks"], top
         )
     columns = {"size ": _size("bytes"), "evidence": lambda row: row["evidence"]}
-    yield _listed("Never touched", columns, report["untouched"], top)
+    title = "Never touched" + ", as far as counted code goes" * any(
+        row["evidence"] == "no counted access" for row in report["untouched"]
+    )
+    if report["untouched"] or not report["problems"]:
+        yield _listed(title, columns, report["untouched"], top)
     if report["imbalance"]:
         yield from _ranks(report, top)
     if not (accesses := report["accesses"]):

@@ -50,7 +50,9 @@ class _Totals:
     )
 
     def add(self, profile: Profile) -> None:
-        for tally in (tally for tally in profile.tallies if tally.count_ or tally.at_peak):
+        for tally in (
+            tally for tally in profile.tallies if tally.count_ or tally.at_peak or tally.live
+        ):
             key = _key(tally.variable)
             if key not in self.largest or tally.total > self.largest[key].total:
                 self.largest[key] = tally

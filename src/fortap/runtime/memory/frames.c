@@ -56,7 +56,7 @@ static __attribute__((noinline)) use *new_use(thread *self, int64_t id, const ch
   use *new = fortap_memory_must(calloc(1, sizeof *new));
   fortap_memory_lock();
   if (!is_started) start(text);
-  new->site = fortap_site_for(id, text);
+  new->site = fortap_site_for(id, text, self->dynamic_type);
   is_whole_program |= new->site->flags & IS_WHOLE_PROGRAM;
   if (new->site->number) (new->calls = fortap_profile_record(RECORD_CALLS, sizeof *new->calls))->region = new->site->number;
   fortap_memory_unlock();
@@ -243,7 +243,9 @@ void fortap_memory_object_at(int64_t id, const char *text, const void *first, in
     array.stride[d] = self->steps[d] ? self->steps[d] - (int64_t)(uintptr_t)first : size;
     self->steps[d] = 0;
   }
+  if (self->dynamic_type) id = (int64_t)fortap_key((uint64_t)id, (uint64_t)self->dynamic_type->id);
   use *use = use_of(self, id, text);
+  self->dynamic_type = NULL;
   if (use->site->role != LOCAL || use->site->flags & MAY_OVERLAP) describe(id, text, &array);
   else if (size) settle(self), add_local(self, use, &array, (uintptr_t)first, (uintptr_t)size);
 }

@@ -87,7 +87,7 @@ typedef struct type {
   int64_t id;
   fortap_procedure describe;
   members embedded; /* with offsets for addresses */
-  bool is_laid_out;
+  bool is_laid_out, has_mold;
 } type;
 
 typedef struct site {
@@ -141,7 +141,7 @@ typedef struct holder { /* an object that has the component which a site names *
 
 enum { WANT_EMBEDDED = 1, WANT_ALLOCATABLE = 2, WANT_POINTER = 4 };
 
-site *fortap_site_for(int64_t id, const char *text);
+site *fortap_site_for(int64_t id, const char *text, type *dynamic);
 variable *fortap_variable_for(const site *site, holder holder);
 variable *fortap_component_of(const variable *parent, const char *path, const site *site);
 void fortap_find_parts(variable *variable, uintptr_t object);
@@ -236,6 +236,7 @@ typedef struct thread {
   fortap_table uses, tallies, traffic, modules;
   use *entered;
   holder holder;
+  type *dynamic_type;
   int64_t steps[MOST_DIMENSIONS]; /* addresses, from which the strides of derived data follow */
   void (*settle)(void);           /* set while it has accesses that are not booked yet */
   answer recent[RECENT];

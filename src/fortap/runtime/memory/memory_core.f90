@@ -13,7 +13,7 @@ module fortap_memory_1
   public :: fortap_mem_array, fortap_mem_strings, fortap_mem_local
   public :: fortap_mem_object, fortap_mem_step, fortap_mem_holder, fortap_mem_filled
   public :: fortap_mem_asked, fortap_mem_asked_object, fortap_mem_wants, fortap_mem_inherit
-  public :: allocate_and_free
+  public :: fortap_mem_mold, fortap_mem_dynamic, allocate_and_free
 
   integer, parameter :: fortap_mem_int = c_int64_t
 
@@ -24,7 +24,34 @@ module fortap_memory_1
     final :: finalise_guard
   end type
 
+  ! An object of each type that modules have described, to tell dynamic types by. None has data.
+  type mold
+    class(*), pointer :: object => null()
+  end type
+  type(mold) :: molds(16384)
+
   interface
+    ! 0 if the type has a mold already, or there is no room.
+    integer(c_int64_t) function new_mold(site, most) bind(c, name='fortap_memory_new_mold')
+      import
+      character(kind=c_char), intent(in) :: site(*)
+      integer(c_int64_t), value :: most
+    end function
+
+    subroutine mold_is_ready(number) bind(c, name='fortap_memory_mold_is_ready')
+      import
+      integer(c_int64_t), value :: number
+    end subroutine
+
+    pure integer(c_int64_t) function mold_count() bind(c, name='fortap_memory_mold_count')
+      import
+    end function
+
+    pure subroutine has_mold(number) bind(c, name='fortap_memory_has_mold')
+      import
+      integer(c_int64_t), value :: number
+    end subroutine
+
     ! todo: 1 for the static arrays, 2 for the dummies.
     pure subroutine fortap_mem_enter(id, site, todo) bind(c, name='fortap_memory_enter')
       import
@@ -146,6 +173,26 @@ contains
       bytes_of = len(element) ! gfortran gives the storage size of one character
     end select
   end function
+
+  recursive subroutine fortap_mem_mold(site, object)
+    character(kind=c_char), intent(in) :: site(*)
+    class(*), target :: object
+    integer(c_int64_t) :: number
+    number = new_mold(site, size(molds, kind=c_int64_t))
+    if (number == 0) return
+    molds(number)%object => object
+    call mold_is_ready(number)
+  end subroutine
+
+  ! Before fortap_mem_object, if it is polymorphic.
+  pure recursive subroutine fortap_mem_dynamic(first)
+    class(*), intent(in) :: first
+    integer(c_int64_t) :: number
+    do number = mold_count(), 1, -1
+      if (same_type_as(first, molds(number)%object)) exit
+    end do
+    call has_mold(number)
+  end subroutine
 
   ! Before fortap_mem_object, if it may have gaps: the second element along one dimension.
   pure recursive subroutine fortap_mem_step(dimension, element)

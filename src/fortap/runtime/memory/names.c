@@ -15,7 +15,8 @@ static char *shared_value(const char *text, const char *key) {
   return slot->pointer ? slot->pointer : (slot->pointer = found);
 }
 
-site *fortap_site_for(int64_t id, const char *text) {
+/* A site whose data is polymorphic has one of these for each dynamic type. */
+site *fortap_site_for(int64_t id, const char *text, type *dynamic) {
   static const char *const roles[] = {"region", "local", "static", "dummy", "claim", "point", "foreign", "fill", "view", "member"};
   static const char *const flags[] = {"provisional", "handed", "deep", "moved", "overlaps", "assumed", "lends", "pointer", "embedded", "whole"};
   static fortap_table sites;
@@ -26,7 +27,7 @@ site *fortap_site_for(int64_t id, const char *text) {
   const char *kind = shared_value(text, ";role="), *words = shared_value(text, ";is=");
   *new = (site){id, 0, REGION, 0, value(text, ";name="), shared_value(text, ";suffix="), shared_value(text, ";scope="),
                 shared_value(text, ";storage="), shared_value(text, ";file="), shared_value(text, ";line="),
-                fortap_type_for(shared_value(text, ";type=")), fortap_type_for(shared_value(text, ";holder="))};
+                dynamic ? dynamic : fortap_type_for(shared_value(text, ";type=")), fortap_type_for(shared_value(text, ";holder="))};
   while (new->role < MEMBER && strcmp(roles[new->role], kind)) new->role++;
   for (unsigned i = 0; i < sizeof flags / sizeof *flags; i++) new->flags |= (unsigned)(strstr(words, flags[i]) != NULL) << i;
   if (new->role == REGION && *new->name)

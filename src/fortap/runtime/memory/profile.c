@@ -9,11 +9,10 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
-#include <sys/resource.h>
 #include <time.h>
 #include <unistd.h>
 
-enum { CHUNK = 1 << 16, FIRST_STEP = 1000 /* microseconds */ };
+enum { CHUNK = 1 << 16, FIRST_STEP = 1000, RESIDENT_STEP = 20000 /* microseconds */ };
 
 static profile_header before_opening;
 profile_header *fortap_profile = &before_opening;
@@ -101,8 +100,8 @@ static int64_t microseconds(void) {
 }
 
 static void note_resident(void) {
-  struct rusage usage;
-  if (getrusage(RUSAGE_SELF, &usage) == 0) fortap_profile->resident = usage.ru_maxrss * INT64_C(1024);
+  int64_t kibibytes = fortap_number_in_file("/proc/self/status", "VmHWM:"); /* getrusage counts the parent too */
+  if (kibibytes) fortap_profile->resident = kibibytes * 1024;
 }
 
 void fortap_profile_open(const char *store) {
@@ -141,7 +140,8 @@ int64_t fortap_profile_tick(int64_t total) {
     memset(header->timeline + TIMELINE / 2, -1, sizeof header->timeline / 2);
   }
   int64_t at = now / header->step;
-  if (header->timeline[at].high < 0) note_resident();
+  static int64_t noted = -RESIDENT_STEP;
+  if (now - noted >= RESIDENT_STEP) noted = now, note_resident();
   if (total > header->timeline[at].high) header->timeline[at].high = total;
   header->timeline[at].last = total;
   return header->time = now;

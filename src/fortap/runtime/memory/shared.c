@@ -74,6 +74,11 @@ static bool is_whole(const block *block, const fortap_array *array) {
   return block && block->start == (uintptr_t)array->address && block->size == bytes_of(array);
 }
 
+/* MOVE_ALLOC always renames. Otherwise a name takes memory over, with its past, as follows:
+
+     from a dummy or a result   any other name
+     from a local pointer       a name that lasts
+     from a name that lasts     none */
 static bool may_take_over(const variable *new, const variable *old) {
   if (!(old->flags & IS_PROVISIONAL) || (new->scope == old->scope && strcmp(new->name, old->name) == 0)) return false;
   for (const variable *above = new->parent; above; above = above->parent)
@@ -86,6 +91,7 @@ static variable *place(const site *how, variable *variable, const fortap_array *
   uintptr_t start = (uintptr_t)array->address, size = bytes_of(array);
   block *old = fortap_tree_overlap(fortap_shared, start, size);
   int64_t born = -1;
+  bool is_made = true;
   if (is_whole(old, array)) {
     struct variable *owner = old->variable;
     bool is_moved = how->flags & IS_MOVED && variable != owner;
@@ -93,6 +99,7 @@ static variable *place(const site *how, variable *variable, const fortap_array *
     if (variable == owner && (how->role == POINT || how->role == FOREIGN || old->rank != array->rank || has_bounds(old, array))) return owner;
     if (!is_moved || owner->flags & IS_HANDED_BACK) born = old->epoch;
     if (born >= 0 && variable != owner && old->tally) fortap_hand_over_traffic(owner, variable, (int64_t)size, old->tally->live);
+    if (born < 0 && old->tally) old->tally->resident = 1, is_made = false; /* its new name will tell */
     take_out(old, born);
   } else if (how->role == POINT || (old && how->role == FOREIGN && old->variable->is_counted)) {
     return NULL;
@@ -102,7 +109,9 @@ static variable *place(const site *how, variable *variable, const fortap_array *
       take_out(old, -1);
     }
   }
-  put_in(variable, array, start, size, born)->holder = holder;
+  block *new = put_in(variable, array, start, size, born);
+  new->holder = holder;
+  if (!is_made && new->tally) new->tally->count--, new->tally->total -= (int64_t)size;
   return variable;
 }
 

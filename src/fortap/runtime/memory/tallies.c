@@ -62,7 +62,13 @@ void fortap_count_block(thread *owner, block *block, int sign, int64_t born) {
   atomic_store_explicit(live, atomic_load_explicit(live, memory_order_relaxed) + change, memory_order_relaxed);
 }
 
+/* An out-of-core array cannot be read while its file is closed. */
 static bool is_zero(uintptr_t first, uintptr_t end) {
+  fortap_memory_lock();
+  fortap_forget_readable();
+  bool is_readable = fortap_array_readable(&(fortap_array){.address = (const char *)first, .element_size = end - first});
+  fortap_memory_unlock();
+  if (!is_readable) return false;
   while (first < end && !*(const volatile char *)first) first++;
   return first == end;
 }

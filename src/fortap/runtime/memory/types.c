@@ -84,14 +84,38 @@ void *fortap_memory_asked_object(void) { return (void *)asked.object; }
 
 bool fortap_memory_wants(int64_t kind) { return asked.wanted & kind; }
 
-void fortap_memory_inherit(const char *text) {
+static type *type_in(const char *text) {
   char *reference = fortap_memory_must(fortap_site_value(text, ";type="));
   fortap_memory_lock();
-  type *parent = fortap_type_for(reference);
+  type *found = fortap_type_for(reference);
   fortap_memory_unlock();
   free(reference);
-  fortap_list_members(parent, asked.object, asked.wanted, fortap_listing);
+  return found;
 }
+
+void fortap_memory_inherit(const char *text) { fortap_list_members(type_in(text), asked.object, asked.wanted, fortap_listing); }
+
+static type **molds;
+static _Atomic int64_t mold_count;
+
+/* The lock is held until the mold is ready. */
+int64_t fortap_memory_new_mold(const char *text, int64_t most) {
+  type *new = type_in(text);
+  fortap_memory_lock();
+  if (new->has_mold || mold_count == most) return fortap_memory_unlock(), 0;
+  if (!molds) molds = fortap_memory_must(calloc((size_t)most, sizeof *molds));
+  (molds[mold_count] = new)->has_mold = true;
+  return mold_count + 1;
+}
+
+void fortap_memory_mold_is_ready(int64_t number) {
+  mold_count = number;
+  fortap_memory_unlock();
+}
+
+int64_t fortap_memory_mold_count(void) { return mold_count; }
+
+void fortap_memory_has_mold(int64_t number) { this_thread()->dynamic_type = number ? molds[number - 1] : NULL; }
 
 /* Once for each thread, since variables may be threadprivate. */
 void fortap_memory_modules(const char *hashes) {
@@ -100,6 +124,6 @@ void fortap_memory_modules(const char *hashes) {
     uint64_t key = fortap_string_key((fortap_string){hashes, HASH});
     if (fortap_table_find(&self->modules, key)) continue;
     fortap_memory_must(fortap_table_insert(&self->modules, key));
-    ask(describer(hashes), (struct question){0, 0, 0});
+    ask(describer(hashes), (struct question){0, (uintptr_t)self /* any address will do for a mold */, 0});
   }
 }

@@ -1,0 +1,98 @@
+"""`ls` and `convert` for out-of-core arrays."""
+
+import math
+import sys
+from typing import Any
+
+import click
+
+from fortap.cli.printing import print_json
+from fortap.errors import FortapError, Location, counted, say
+from fortap.outofcore.files.array import OutOfCoreArray, open_array
+from fortap.outofcore.files.metadata import Bounds, read_metadata
+from fortap.outofcore.files.writing import create_array, write_npy
+from fortap.tables import table
+
+
+def _spelled(bounds: Bounds) -> str:
+    return f"({', '.join(f'{low}:{high}' for low, high in bounds)})"
+
+
+def list_array(path: str, short: bool, as_json: bool) -> None:
+    array = OutOfCoreArray(metadata := read_metadata(path))
+    array.check_files()
+    if not array.is_clean:
+        say(f"warning: {path} was not cleanly closed, or a program is still writing it")
+    if as_json:
+        keys = (
+            "path",
+            "shape",
+            "bounds",
+            "layout",
+            "order",
+            "processors",
+            "distribution",
+            "is_clean",
+        )
+        about = {key: getattr(array, key) for key in keys} | {
+            "type": metadata.type,
+            "bytes": metadata.nbytes,
+        }
+        print_json(about | {"sections": [section._asdict() for section in array.sections]})
+        return
+    kind = metadata.type
+    print(
+        f"{path}: {kind['type']} of {counted(kind['size'], 'byte')}, {_spelled(array.bounds)}; {counted(metadata.nbytes, 'byte')}"
+    )
+    grid = " x ".join(map(str, array.processors))
+    print(
+        f"  layout {array.layout}, {array.order}, distributed ({', '.join(array.distribution)}) over {grid}"
+    )
+    rows = [("processor", "local bounds", "first:last", "file", "offset")] + [
+        (
+            ".".join(map(str, s.coordinates)),
+            _spelled(s.local_bounds),
+            _spelled(s.global_bounds),
+            s.file or "",
+            str(s.offset),
+        )
+        for s in array.sections
+    ]
+    if not short and len(rows) > 2:
+        print(*table(row[: 3 if array.layout == "global" else 5] for row in rows), sep="\n")
+
+
+def _source(path: str, recover: bool) -> Any:
+    if not path.endswith(".npy"):
+        return open_array(path, recover)
+    import numpy as np
+
+    try:
+        return np.load(path, mmap_mode="r")
+    except (ValueError, EOFError) as error:
+        raise FortapError(
+            f"cannot read it: {error}", "Save it with numpy.save.", Location(path)
+        ) from None
+
+
+def convert_array(
+    a: str, b: str, to: str, recover: bool, processors: str | None, **options: Any
+) -> None:
+    source = _source(a, recover)
+    try:
+        grid = tuple(map(int, processors.split("x"))) if processors else None
+    except ValueError:
+        raise FortapError(
+            f"cannot read --processors {processors}", "Give a number, or a grid such as 4x2."
+        ) from None
+    length, hidden = math.prod(source.shape), not sys.stderr.isatty()
+    with click.progressbar(
+        length=length, label="fortap: converting", file=sys.stderr, hidden=hidden
+    ) as bar:
+        if to != "npy":
+            create_array(b, source, layout=to, processors=grid, progress=bar.update, **options)
+        elif isinstance(source, OutOfCoreArray):
+            write_npy(b, source, bar.update)
+        else:
+            raise FortapError("it is a NumPy file already", where=Location(a))
+    say(f"wrote {b}")

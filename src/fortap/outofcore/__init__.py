@@ -1,0 +1,1 @@
+"""Out-of-core arrays: the pass that acts on `!HPF$` directives, and the files of such arrays."""

@@ -1,0 +1,1 @@
+"""The files of persistent out-of-core arrays, in Python."""
