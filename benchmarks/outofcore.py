@@ -2,6 +2,7 @@
 
 import contextlib
 import glob
+import itertools
 import math
 import os
 import shlex
@@ -20,6 +21,7 @@ MIB = 1 << 20
 N, LIMIT = 13824, 182 * MIB  # 576 cubed, and 8 times the limit
 SMALL_N, SMALL_LIMIT = 5120, 25 * MIB
 PEER_HEADROOM = 160 * MIB  # for Python and its imports
+LAYOUTS = ("sections", "per_processor")
 PYTHON = [sys.executable, HERE / "array_peers.py"]
 
 
@@ -117,16 +119,18 @@ def against_peers():
 
 
 def layouts():
-    print("A grid of 2 x 2 against the global layout, from OPEN to CLOSE")
+    print("Four processors against the global layout, from OPEN to CLOSE")
     times = {}
-    for layout in ("global", "sections", "per_processor") * 2:
+    for layout, grid in [("global", "1x4"), *itertools.product(LAYOUTS, ("1x4", "2x2"))] * 2:
         remove_arrays()
         for work in ("new", "update"):
-            found = once(["./ours", work, N, layout], LIMIT, FORTAP_PROCESSORS="4").seconds
-            times[layout, work] = min(found, times.get((layout, work), math.inf))
-    for (layout, work), found in times.items():
+            found = once(["./ours", work, N, layout], LIMIT, FORTAP_PROCESSORS=grid).seconds
+            times[layout, grid, work] = min(found, times.get((layout, grid, work), math.inf))
+    for (layout, grid, work), found in times.items():
         if layout != "global":
-            report(f"{layout}, {work}", found / times["global", work], "x", at_most=2)
+            report(
+                f"{layout}, {grid}, {work}", found / times["global", "1x4", work], "x", at_most=2
+            )
     print("That array in Python and on the command line, with no limit")
     array, size = fortap.open_array("A"), 8 * N * N / 1e6
     report("sum through Dask", size / seconds(lambda: array.to_dask().sum().compute(), 2), "MB/s")

@@ -194,6 +194,31 @@ def test_faults_give_clear_errors_and_change_nothing(project, tool):
         assert problem in tool("oldpersistent - readwrite") and (read(project) == data).all()
 
 
+@pytest.mark.parametrize("layout", ["sections", "per_processor"])
+def test_sections_that_start_on_pages_need_no_working_copy(project, layout):
+    project.write(
+        "p.f90",
+        f"""
+        real(8), allocatable :: a(:, :, :), b(:, :, :)
+        logical :: is_copied
+        !HPF$ PROCESSORS p(3, 2)
+        !HPF$ DISTRIBUTE a(*, CYCLIC(2), BLOCK) ONTO p
+        !HPF$ OUT-OF-CORE a ('A')
+        b = reshape([(i, i=0, 32768*7*3 - 1)], [32768, 7, 3])
+        open (10, file='A', status='newpersistent', layout='{layout}')
+        allocate (a, source=b)
+        a = 2*a
+        inquire (file='A.work', exist=is_copied)
+        print '(l1)', is_copied
+        end
+        """,
+    )
+    assert project.fortap("run p.f90").stdout == "F\n"
+    assert (
+        fortap.open_array(project.path / "A")[...].flatten("F") == 2 * np.arange(32768 * 21)
+    ).all()
+
+
 def test_a_lack_of_space_is_an_error_at_the_start(project):
     project.build(
         """

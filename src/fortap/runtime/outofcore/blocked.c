@@ -17,7 +17,7 @@ void fortap_ooc_multiply(int64_t category, int64_t size, int64_t m, int64_t k, i
 typedef struct {
   char *start;
   int64_t rows, columns, size, offset;
-  int file; /* -1: it is in memory */
+  int file; /* -1: it is in memory; OOC_NOT_KEPT: it can be reached only there */
 } matrix;
 
 typedef struct {
@@ -51,15 +51,16 @@ static int64_t place_of(const matrix *m, box b, int64_t piece) { return ((b.colu
 
 /* By system calls, which move just these bytes. A fault would bring megabytes around them. */
 static void move_box(const matrix *m, box b, char *buffer, bool writes) {
+  bool has_file = m->file >= 0 && m->file != OOC_NOT_KEPT;
   b = pieces_of(m, b);
   size_t length = (size_t)(b.rows * m->size);
-  for (int64_t j = 0; j < b.columns && m->file >= 0 && !writes && b.columns > 1; j++)
+  for (int64_t j = 0; j < b.columns && has_file && !writes && b.columns > 1; j++)
     posix_fadvise(m->file, m->offset + place_of(m, b, j), (off_t)length, POSIX_FADV_WILLNEED);
   for (int64_t j = 0; j < b.columns; j++, buffer += length) {
     int64_t at = place_of(m, b, j);
     size_t done = 0;
-    if (m->file >= 0 && writes && !fortap_write_at(m->file, buffer, length, (uint64_t)(m->offset + at))) continue;
-    for (ssize_t got; m->file >= 0 && !writes && done < length && (got = pread(m->file, buffer + done, length - done, m->offset + at + (int64_t)done)) > 0;)
+    if (has_file && writes && !fortap_write_at(m->file, buffer, length, (uint64_t)(m->offset + at))) continue;
+    for (ssize_t got; has_file && !writes && done < length && (got = pread(m->file, buffer + done, length - done, m->offset + at + (int64_t)done)) > 0;)
       done += (size_t)got;
     if (done < length) memcpy(writes ? m->start + at : buffer, writes ? buffer : m->start + at, length); /* a fault says what is wrong */
   }
@@ -178,9 +179,9 @@ bool fortap_ooc_multiplied(const void *result, const void *left, const void *rig
   if (a.size != c.size || b.size != c.size || a.columns != b.rows || a.rows != c.rows || b.columns != c.columns) return false;
   if (bytes_in(&a) + bytes_in(&b) + bytes_in(&c) <= ooc_budget() || (c.size != (category == 2 ? 8 : 4) && c.size != (category == 2 ? 16 : 8))) return false;
   int64_t size = c.size, elements = ooc_budget() / size, inner = a.columns;
-  int64_t height = least(a.rows, elements / 8 * 5 / inner + 1), passes = (a.rows + height - 1) / height;
+  int64_t height = least(a.rows, elements / 16 * 13 / inner + 1), passes = (a.rows + height - 1) / height;
   height = (a.rows + passes - 1) / passes;
-  int64_t width = least(b.columns, elements / 6 / (inner + height) + 1), total = (height * inner + (inner + height) * width) * size;
+  int64_t width = least(b.columns, elements / 8 / (inner + height) + 1), total = (height * inner + (inner + height) * width) * size;
   char *panel = take_buffer(total), *columns = panel + height * inner * size, *block = columns + inner * width * size;
   matrix made = c;
   ooc_region *scratch = overlap(&c, &a) || overlap(&c, &b) ? stand_in(&made) : NULL;

@@ -88,7 +88,16 @@ static int64_t resident_in_files(int statm) {
   return strtoll(at, NULL, 10) * sysconf(_SC_PAGESIZE);
 }
 
+static void drop(const ooc_region *region, int64_t memory) {
+  madvise(region->address, region->size, MADV_DONTNEED);
+#ifdef SYNC_FILE_RANGE_WRITE
+  /* What cannot stay in memory must be written anyway, and the program should not wait for that. */
+  if ((int64_t)region->size > memory) sync_file_range(region->file, 0, 0, SYNC_FILE_RANGE_WRITE);
+#endif
+}
+
 static void *watch(void *unused) {
+  int64_t memory = 2 * default_budget();
   int statm = open("/proc/self/statm", O_RDONLY | O_CLOEXEC);
   for (int64_t others = resident_in_files(statm); statm >= 0;) {
     int64_t room = (ooc_budget() - set_aside) / 2 - (resident_in_files(statm) - others);
@@ -98,7 +107,7 @@ static void *watch(void *unused) {
       ooc_lock_regions();
       if (mapped_bytes() > ooc_budget() - set_aside) {
         for (const ooc_region *region = ooc_regions; region; region = region->next)
-          if (region->file >= 0) madvise(region->address, region->size, MADV_DONTNEED);
+          if (region->file >= 0) drop(region, memory);
         is_dropped = true;
       }
       ooc_unlock_regions();

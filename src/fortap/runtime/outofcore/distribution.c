@@ -50,6 +50,15 @@ void ooc_coordinates(const ooc_distribution *distribution, int64_t processor, in
   for (int axis = 0; axis < distribution->axes; processor /= distribution->grid[axis++]) coordinates[axis] = processor % distribution->grid[axis];
 }
 
+int64_t ooc_processor_of(const ooc_distribution *distribution, const int64_t *index) {
+  int64_t coordinates[OOC_RANK], processor = 0;
+  memcpy(coordinates, distribution->pinned, sizeof coordinates);
+  for (int d = 0; d < distribution->rank; d++)
+    if (distribution->spread[d].axis >= 0) coordinates[distribution->spread[d].axis] = ooc_owner(&distribution->spread[d], index[d]);
+  for (int axis = distribution->axes - 1; axis >= 0; axis--) processor = processor * distribution->grid[axis] + coordinates[axis];
+  return processor;
+}
+
 /* Where its elements are adjacent, a section keeps their indexes. Otherwise it counts from 1. */
 void ooc_section_of(ooc_section *section, const ooc_distribution *distribution, int64_t processor) {
   bool has_data = true;

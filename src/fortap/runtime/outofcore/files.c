@@ -97,15 +97,13 @@ void ooc_sync_directory(const char *path) {
   free(folder);
 }
 
-/* Gives 0 or an errno value. */
-int ooc_copy_file(int from, int to, int64_t size) {
-  enum { PIECE = 2 << 20 };
-  char *buffer = ooc_must(malloc(PIECE));
-  int error = 0;
-  for (int64_t at = 0, got = 0; at < size && !error; at += got) {
-    got = pread(from, buffer, (size_t)(size - at < PIECE ? size - at : PIECE), at);
-    error = got > 0 ? fortap_write_at(to, buffer, (size_t)got, (uint64_t)at) : got ? errno : EIO;
+bool ooc_sync_files(const char *path, const ooc_metadata *metadata) {
+  char name[OOC_NAME];
+  EACH_FILE(metadata) {
+    ooc_data_file(name, path, "", metadata, file);
+    int opened = open(name, O_RDWR | O_CLOEXEC), error = opened < 0 || fdatasync(opened) ? errno : 0;
+    if (opened >= 0) close(opened);
+    if (error) return ooc_fail("cannot write %s: %s", name, strerror(error));
   }
-  free(buffer);
-  return error;
+  return true;
 }

@@ -106,14 +106,11 @@ int64_t fortap_ooc_global_index(int64_t unit, const char *name, int64_t dimensio
 int64_t fortap_ooc_owner(int64_t unit, const char *name, int64_t rank, const int64_t *index) {
   subject of = subject_of(unit, name, true);
   const ooc_distribution *distribution = of.distribution;
-  int64_t coordinates[OOC_RANK], processor = 0;
-  memcpy(coordinates, distribution->pinned, sizeof coordinates);
-  for (int d = 0; d < distribution->rank; d++) {
-    if (rank != distribution->rank || index[d] < distribution->lower[d] || index[d] - distribution->lower[d] >= distribution->extent[d])
+  int64_t from_zero[OOC_RANK];
+  for (int d = 0; d < distribution->rank; d++)
+    if (rank != distribution->rank || (from_zero[d] = index[d] - distribution->lower[d]) < 0 || from_zero[d] >= distribution->extent[d])
       ooc_fail("%s has no element with that index", of.path), refuse();
-    if (distribution->spread[d].axis >= 0) coordinates[distribution->spread[d].axis] = ooc_owner(&distribution->spread[d], index[d] - distribution->lower[d]);
-  }
-  for (int axis = distribution->axes - 1; axis >= 0; axis--) processor = processor * distribution->grid[axis] + coordinates[axis];
+  int64_t processor = ooc_processor_of(distribution, from_zero);
   ooc_unlock();
   return processor;
 }

@@ -52,6 +52,7 @@ bool ooc_same_owners(const ooc_distribution *one, const ooc_distribution *other)
 int64_t ooc_default_processors(void);
 int64_t ooc_processor_count(const ooc_distribution *distribution);
 void ooc_coordinates(const ooc_distribution *distribution, int64_t processor, int64_t *coordinates);
+int64_t ooc_processor_of(const ooc_distribution *distribution, const int64_t *index);
 int64_t ooc_owner(const ooc_spread *spread, int64_t index);
 int64_t ooc_owned_before(const ooc_spread *spread, int64_t owner, int64_t index);
 int64_t ooc_global_index(const ooc_spread *spread, int64_t owner, int64_t local, int64_t extent);
@@ -106,6 +107,7 @@ void ooc_lock_regions(void); /* held only for moments, as the budget must be kep
 void ooc_unlock_regions(void);
 ooc_region *ooc_reserve(size_t size);
 bool ooc_map(ooc_region *region, int file, bool read_only, bool in_large_pages);
+void ooc_mapped(ooc_region *region, int file, bool read_only, bool in_large_pages);
 void ooc_unmap(ooc_region *region);
 void ooc_release(ooc_region *region);
 ooc_region *ooc_region_at(const void *address);
@@ -129,7 +131,7 @@ bool ooc_replace_files(const char *path, const char *tag, const ooc_metadata *me
 void ooc_remove_files(const char *path, const char *tag, const ooc_metadata *metadata);
 void ooc_sync_directory(const char *path);
 char *ooc_absolute(const char *name);
-int ooc_copy_file(int from, int to, int64_t size);
+bool ooc_sync_files(const char *path, const ooc_metadata *metadata);
 
 /* transfer.c */
 typedef struct {
@@ -138,6 +140,10 @@ typedef struct {
 } ooc_part;
 
 bool ooc_transfer(int file, ooc_part part, const char *path, const char *tag, const ooc_metadata *metadata, bool to_files);
+
+/* stitching.c */
+int64_t ooc_stitches(const ooc_metadata *metadata);
+bool ooc_stitch(ooc_region *region, const char *path, const ooc_metadata *metadata, bool read_only);
 
 /* connections.c: an OPEN */
 typedef struct ooc_connection {
@@ -152,6 +158,7 @@ typedef struct ooc_connection {
   ooc_distribution local;      /* the program's own, under the local view */
   int data;                    /* the file that is mapped; -1 until an array comes */
   bool is_staged, is_rewritten;
+  int64_t stitches;
   ooc_region *region;
 } ooc_connection;
 

@@ -54,6 +54,11 @@ bool ooc_map(ooc_region *region, int file, bool read_only, bool in_large_pages) 
     close(file);
     return false;
   }
+  ooc_mapped(region, file, read_only, in_large_pages);
+  return true;
+}
+
+void ooc_mapped(ooc_region *region, int file, bool read_only, bool in_large_pages) {
 #ifdef MADV_HUGEPAGE
   if (in_large_pages) madvise(region->address, region->size, MADV_HUGEPAGE);
 #endif
@@ -61,7 +66,6 @@ bool ooc_map(ooc_region *region, int file, bool read_only, bool in_large_pages) 
   region->file = file;
   region->is_read_only = read_only;
   ooc_keep_budget();
-  return true;
 }
 
 void ooc_unmap(ooc_region *region) {

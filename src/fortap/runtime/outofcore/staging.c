@@ -1,5 +1,5 @@
 /* Gives an array the file that it is mapped from. That is a data file if one has just the array's
-   elements in Fortran's order. Otherwise the data is gathered into a working copy, and scattered
+   elements in Fortran's order, or several that can be stitched. Otherwise the data is gathered into a working copy, and scattered
    at CLOSE. Until then the old files stay as they are, and the metadata points at the copy. */
 #include "outofcore.h"
 
@@ -96,7 +96,8 @@ static bool prepare(ooc_connection *c, const ooc_region *region) {
   const ooc_metadata *stored = &c->stored;
   bool has_own_file = c->is_local && stored->layout == OOC_PER_PROCESSOR && !stored->is_row_major && ooc_same_owners(&c->local, &stored->distribution);
   bool is_whole = !c->is_local || ooc_job()->size == 1;
-  if (!stored->has_working_copy && !c->is_rewritten && (has_own_file || (is_whole && is_in_order(stored)))) {
+  bool is_direct = has_own_file || (is_whole && is_in_order(stored));
+  if (!stored->has_working_copy && !c->is_rewritten && (is_direct || (is_whole && (c->stitches = ooc_stitches(stored))))) {
     ooc_data_file(name, c->path, "", stored, has_own_file ? ooc_job()->rank : 0);
     return open_data(c, name, 0);
   }
@@ -123,9 +124,12 @@ bool ooc_attach(ooc_connection *c, ooc_region *region) {
     if (is_first && c->is_new && c->lock >= 0 && !c->is_local) ooc_leave(c, false), ooc_remove_unused(c->path);
     return false;
   }
-  int error = has_values ? ooc_copy_file(region->file, c->data, ooc_total_bytes(region->shape)) : 0;
-  if (error) return ooc_fail("cannot write %s: %s", c->path, strerror(error));
-  if (!ooc_map(region, fcntl(c->data, F_DUPFD_CLOEXEC, 0), c->is_read_only, true)) return false;
+  int values = has_values ? dup(region->file) : -1;
+  bool done = c->stitches ? ooc_stitch(region, c->path, &c->stored, c->is_read_only) : ooc_map(region, fcntl(c->data, F_DUPFD_CLOEXEC, 0), c->is_read_only, true);
+  for (ssize_t at = 0, got; done && has_values && (size_t)at < region->size; at += got)
+    if ((got = pread(values, region->address + at, region->size - (size_t)at, at)) <= 0) done = ooc_fail("cannot write %s: %s", c->path, strerror(errno));
+  if (values >= 0) close(values);
+  if (!done) return false;
   region->keeps = 0;
   region->connection = c;
   c->region = region;
@@ -146,6 +150,7 @@ bool ooc_store(ooc_connection *c) {
   /* The copy must last through a power cut if the old files will not. */
   bool syncs = c->is_staged ? c->is_rewritten : !c->stored.is_scratch;
   if (syncs && fdatasync(c->data)) return ooc_fail("cannot write %s: %s", c->path, strerror(errno));
+  if (syncs && c->stitches) return ooc_sync_files(c->path, &c->stored);
   if (!c->is_rewritten) return !c->is_staged || transfer(c, "", &c->stored, true);
   if (!transfer(c, NEW, &c->wanted, true) || !ooc_replace_files(c->path, NEW, &c->wanted, &c->stored)) return false;
   ooc_sync_directory(c->path);
