@@ -63,7 +63,7 @@ def tool(project, built):
 
     def run(words, status=0, processors="6", **env):
         result = project.sh(f"./program {words}", status, FORTAP_PROCESSORS=processors, **env)
-        return result.stdout + result.stderr
+        return result.stdout + result.stderr * bool(status)
 
     return run
 

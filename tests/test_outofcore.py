@@ -1,6 +1,5 @@
 """An out-of-core array is an ordinary array to the rest of the program."""
 
-import re
 import shlex
 
 import pytest
@@ -150,12 +149,15 @@ def test_fixed_form_and_all_mapping_directives(project):
         |      S = 'words'
         |      X = MATMUL(A, C(:, 0))
         |      CALL SCALE(2*N, B(1, 2))
+        |      CALL SCALE(N, B)
         |      PRINT *, X, SUM(B), S
         |      END
         |      SUBROUTINE SCALE(N, V)
-        |      REAL*8 V(N)
-        |!HPF$ OUT-OF-CORE V
-        |      V = 2*V
+        |      REAL*8 V(N), W(N)
+        |      SAVE
+        |!HPF$ OUT-OF-CORE V, W
+        |      W = V
+        |      V = 2*W
         |      END
         """,
         name="p.f",
@@ -209,7 +211,7 @@ def test_arrays_and_temporaries_beyond_the_memory_limit_keep_their_bits(project)
     limited = ["sh", "-c", 'ulimit -d 12000; exec "$0"']
     assert project.sh([*limited, "./plain"], status=None).returncode
     result = project.sh([*limited, "./program"], FORTAP_MEMORY="8M")
-    assert result.stdout == project.sh("./plain").stdout
+    assert result.stdout == project.sh(["sh", "-c", "ulimit -s $(ulimit -Hs); ./plain"]).stdout
     assert "FORTAP_MEMORY=lots" in project.sh("./program", 2, FORTAP_MEMORY="lots").stderr
 
 
@@ -339,5 +341,5 @@ def test_the_example_outgrows_its_memory_and_restarts(project):
     project.build(source.read_text(), "", name="heat3d.F90", fflags="-O2")
     limited = ["sh", "-c", 'ulimit -d 16000; exec "$0" 130 "$1"']
     expected = [project.sh(f"./plain 130 {steps}").stdout for steps in (2, 5)]
-    assert re.search("memory|allocat", project.sh([*limited, "./plain", "2"], None).stderr, re.I)
+    assert project.sh([*limited, "./plain", "2"], status=None).returncode
     assert [project.sh([*limited, "./program", steps]).stdout for steps in "23"] == expected

@@ -41,13 +41,11 @@ def list_array(path: str, short: bool, as_json: bool) -> None:
         print_json(about | {"sections": [section._asdict() for section in array.sections]})
         return
     kind = metadata.type
-    print(
-        f"{path}: {kind['type']} of {counted(kind['size'], 'byte')}, {_spelled(array.bounds)}; {counted(metadata.nbytes, 'byte')}"
-    )
+    element = f"{kind['type']} of {counted(kind['size'], 'byte')}"
+    print(f"{path}: {element}, {_spelled(array.bounds)}; {counted(metadata.nbytes, 'byte')}")
     grid = " x ".join(map(str, array.processors))
-    print(
-        f"  layout {array.layout}, {array.order}, distributed ({', '.join(array.distribution)}) over {grid}"
-    )
+    formats = ", ".join(array.distribution)
+    print(f"  layout {array.layout}, {array.order}, distributed ({formats}) over {grid}")
     rows = [("processor", "local bounds", "first:last", "file", "offset")] + [
         (
             ".".join(map(str, s.coordinates)),

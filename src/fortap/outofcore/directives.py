@@ -20,7 +20,7 @@ _FREE = re.compile(r"[ \t]*!hpf\$[ \t]*(&?)(.*)", re.I)
 _FIXED = re.compile(r"(?:[c*!]hpf\$([^\s0]?)|[ \t]+!hpf\$[ \t]*(&?))(.*)", re.I)
 _GROUP = r"(?:\((_*)\))?"
 _KEYWORD = re.compile(
-    r"(out[-_ ]?of[-_ ]?core|template|processors|dimension|distribute|align|dynamic|redistribute|realign)"
+    r"(out[-_ ]?of[-_ ]?core|template|processors|dimension|(?:re)?(?:distribute|align)|dynamic)"
     r"(?![\w$]) ?"
 )
 _ENTITY = re.compile(rf"({NAME}) ?{_GROUP}$")

@@ -49,8 +49,12 @@ def _allocations(changes: Changes, writer: Storage, arrays: dict[str, Array]) ->
     for name, array in fixed.items():
         bounds = list(array.symbol.bounds)
         made = writer.allocating(array, name, bounds, array.where, initial.get(name, ""))
-        is_kept = scope.unit.headers and is_saved(array.symbol, scope)
-        lines += if_(f".not. {writer.intrinsic('allocated', name)}", made) if is_kept else made
+        is_there = writer.intrinsic("allocated", name)
+        if scope.unit.headers and is_saved(array.symbol, scope):
+            made = if_(f".not. {is_there}", made)
+        elif scope.unit.headers:  # a bare SAVE now covers an automatic array too
+            made = [*if_(is_there, [f"deallocate ({name})"]), *made]
+        lines += made
     return lines
 
 
@@ -92,6 +96,8 @@ def _rewrite_statements(changes: Changes, writer: Storage, types: Types, is_pure
     scope, is_changed, masks = writer.scope, False, 0
     source, cursor = scope.source, Cursor(scope, types, scope.unit.first)
     statements, surroundings = Statements(writer, cursor), Surroundings(source, scope.unit)
+    is_pure |= bool(scope.unit.headers and Routine(scope).device_kind)
+    loops: list[bool] = []  # whether each open DO is concurrent
     for position, statement in enumerate(scope.unit.statements):
         if statement.conditional and not source.flags.openmp:
             continue
@@ -99,6 +105,10 @@ def _rewrite_statements(changes: Changes, writer: Storage, types: Types, is_pure
         flat = flatten(squeeze(statement.code))
         masks += bool(re.fullmatch(r"(\w+:)?(where|forall)\(_*\)", flat))
         masks -= bool(re.fullmatch(r"end(where|forall)\w*", flat))
+        if not is_assignment(flat) and re.match(r"(\w+:)?do(?!\d|uble)", flat):
+            loops.append("concurrent(" in flat)
+        elif re.fullmatch(r"enddo\w*", flat) and loops and not statement.label:
+            loops.pop()
         is_guarded = re.match(r"if\(_*\)(?!then$|=|\d|%)", flat)
         offset = flatten(statement.code).index(")") + 1 if is_guarded else 0
         code, text = statement.code[offset:], source.text(statement)[offset:]
@@ -106,7 +116,7 @@ def _rewrite_statements(changes: Changes, writer: Storage, types: Types, is_pure
         flat, lines = flatten(squeeze(code)), []
         if is_assignment(flat):
             if not masks and not surroundings.barred(statement.line):
-                lines = statements.assignment(code, text, is_pure)
+                lines = statements.assignment(code, text, is_pure or any(loops))
         elif re.fullmatch(r"allocate\(_+\)", flat):
             lines = statements.allocate(code, text)
         elif re.fullmatch(r"open\(_+\)", flat):

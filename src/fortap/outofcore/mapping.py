@@ -100,7 +100,7 @@ def _aligned(
     colons = [d for d, source in enumerate(sources, 1) if source == ":"]
     triplets = sum(len(_colons(subscript)) > 1 for subscript in subscripts)
     if len(sources) != rank or len(subscripts) != len(bounds) or len(colons) != triplets:
-        cause = f"{name} has rank {rank} and {clause.target} has rank {len(bounds)}, which this does not fit"
+        cause = f"this does not fit {name} of rank {rank} and {clause.target} of rank {len(bounds)}"
         raise clause.directive.error(
             cause, "Give a subscript for each dimension, and as many colons on each side."
         )

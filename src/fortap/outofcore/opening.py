@@ -75,9 +75,8 @@ def open_code(writer: Storage, cursor: Cursor, code: str, text: str) -> list[str
         )
     arguments = [f"{key}={given[key]}" for key in _TEXTS if key in given]
     if "recover" in given:
-        arguments.append(
-            f"recover={writer.intrinsic('merge', writer.constant(1), writer.constant(0), given['recover'])}"
-        )
+        choices = writer.constant(1), writer.constant(0)
+        arguments.append(f"recover={writer.intrinsic('merge', *choices, given['recover'])}")
     if "shape" in given:
         arguments.append(f"shape={writer.integer(given['shape'])}")
     # Their file names and block sizes may have been read in since they were declared.

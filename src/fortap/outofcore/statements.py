@@ -168,7 +168,7 @@ class Statements:
         ]
 
     def call(self, code: str, text: str) -> list[str]:
-        """Also for DEALLOCATE. Either may end an array's storage, and a call may give it another."""
+        """Also for DEALLOCATE. Either may end an array's storage, and a call may replace it."""
         arrays = ((item.code, self.array(item.code)) for item in items_of(code, text))
         named = {
             name: array for name, array in arrays if array and array.file and not array.is_fixed

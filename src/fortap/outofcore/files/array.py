@@ -20,7 +20,7 @@ PIECE, _CHUNK, _LONGEST_SIDE = 16 << 20, 64 << 20, 1 << 20
 
 
 def box_sides(shape: Sequence[int], elements: int, *orders: str) -> tuple[int, ...]:
-    """Of a box with about so many elements, long where data in each of these orders is contiguous."""
+    """Of a box with about so many elements, long where data in these orders is contiguous."""
     sides, axes = [1] * len(shape), range(len(shape))
     for order in itertools.cycle(orders):
         nearest = axes if order == "column-major" else reversed(axes)
@@ -55,7 +55,7 @@ def _key(parts: Sequence[slice | NDArray[Any]]) -> tuple[Any, ...]:
 
 
 class OutOfCoreArray:
-    """Indexed as in NumPy, from 0 and in Fortran's order of dimensions. Only what is asked for is read."""
+    """Indexed from 0, in Fortran's order of dimensions. Only what is asked for is read."""
 
     def __init__(self, metadata: Metadata, is_writable: bool = False) -> None:
         self.metadata, self._is_writable = metadata, is_writable

@@ -141,7 +141,7 @@ def distribute(
     axes = sum(bool(match[1]) for match in matches)
     grid = most_square(grid[0], axes) or grid if len(grid) == 1 and axes else grid
     if len(found) != rank or len(matches) != rank or (axes != len(grid) and grid != (1,)):
-        cause = f"cannot distribute {rank} dimensions as ({', '.join(formats)}) over {' x '.join(map(str, grid))} processors"
+        cause = f"cannot distribute {rank} dimensions as ({', '.join(formats)}) over a grid {grid}"
         raise FortapError(
             cause,
             "Give BLOCK, BLOCK(n), CYCLIC, CYCLIC(n) or * for each, and an axis for each but *.",

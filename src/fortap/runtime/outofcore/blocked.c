@@ -159,10 +159,18 @@ static void hand_in(ooc_region *region, const matrix *result) {
   ooc_unlock();
 }
 
+/* Most calls come from routines that work on small matrices, and must be quick. */
+static int64_t size_of(const void *descriptor) {
+  fortap_array array;
+  fortap_array_in(&array, descriptor, NULL);
+  return array.extent[0] * array.extent[1] * (int64_t)array.element_size;
+}
+
 bool fortap_ooc_transposed(const void *result, const void *operand) {
   matrix to, from;
+  if (size_of(result) <= ooc_budget() / 2) return false;
   if (!matrix_in(&to, result, true) || !matrix_in(&from, operand, false) || (to.file < 0 && from.file < 0)) return false;
-  if (to.size != from.size || to.rows != from.columns || to.columns != from.rows || bytes_in(&to) <= ooc_budget() / 2) return false;
+  if (to.size != from.size || to.rows != from.columns || to.columns != from.rows) return false;
   matrix made = to;
   ooc_region *scratch = overlap(&to, &from) ? stand_in(&made) : NULL;
   int64_t longest = (from.rows > from.columns ? from.rows : from.columns) * from.size;
@@ -175,9 +183,10 @@ bool fortap_ooc_transposed(const void *result, const void *operand) {
    A's rows stays in memory while B goes by. */
 bool fortap_ooc_multiplied(const void *result, const void *left, const void *right, int64_t category) {
   matrix c, a, b;
+  if (size_of(result) + size_of(left) + size_of(right) <= ooc_budget()) return false;
   if (!matrix_in(&c, result, true) || !matrix_in(&a, left, false) || !matrix_in(&b, right, false) || (a.file < 0 && b.file < 0 && c.file < 0)) return false;
   if (a.size != c.size || b.size != c.size || a.columns != b.rows || a.rows != c.rows || b.columns != c.columns) return false;
-  if (bytes_in(&a) + bytes_in(&b) + bytes_in(&c) <= ooc_budget() || (c.size != (category == 2 ? 8 : 4) && c.size != (category == 2 ? 16 : 8))) return false;
+  if (c.size != (category == 2 ? 8 : 4) && c.size != (category == 2 ? 16 : 8)) return false;
   int64_t size = c.size, elements = ooc_budget() / size, inner = a.columns;
   int64_t height = least(a.rows, elements / 16 * 13 / inner + 1), passes = (a.rows + height - 1) / height;
   height = (a.rows + passes - 1) / passes;

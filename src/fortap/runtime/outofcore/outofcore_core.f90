@@ -207,9 +207,9 @@ contains
     if (present(unit)) then
       number = int(unit)
       close (number, iostat=error)
-      open (number, file='/dev/null', action='read', form='unformatted', iostat=error, iomsg=message)
+      open (number, status='scratch', action='read', form='unformatted', iostat=error, iomsg=message)
     else
-      open (newunit=number, file='/dev/null', action='read', form='unformatted', iostat=error, iomsg=message)
+      open (newunit=number, status='scratch', action='read', form='unformatted', iostat=error, iomsg=message)
     end if
     done = error == 0
     if (done) then
