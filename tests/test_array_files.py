@@ -219,6 +219,52 @@ def test_sections_that_start_on_pages_need_no_working_copy(project, layout):
     ).all()
 
 
+def test_no_other_statement_takes_an_old_array_from_its_file(project):
+    fortap.create_array(project.path / "A", np.full((2, 3), 42.0))
+    project.build(
+        """
+        module m
+        contains
+          integer function regrow(x)
+            real(8), allocatable :: x(:, :)
+            deallocate (x)
+            allocate (x(2, 3), source=0d0)
+            regrow = 0
+          end function
+          function same(x)
+            real(8) :: x(2, 3), same(2, 3)
+            integer, pointer :: p
+            do i = 1, 30000
+              allocate (p)
+            end do
+            same = x
+          end function
+        end module
+        use m
+        real(8), allocatable :: a(:, :)
+        character(9) :: what
+        !HPF$ OUT-OF-CORE a ('A')
+        call get_command_argument(1, what)
+        if (what == 'early') a = reshape([0d0], [1, 1])
+        allocate (a(2, 3), source=0d0)
+        open (10, file='A', status='oldpersistent', recover=.true.)
+        read (10, iostat=i) j
+        a = same(a)
+        print '(f3.0, l2)', a(1, 1), i > 0
+        if (what == 'function') i = regrow(a)
+        if (what == 'shape') a = reshape(a, [3, 2]) + 0
+        open (10, file='other')
+        close (10, status='delete')
+        end
+        """,
+        "",
+    )
+    for what, error in [("early", "is not open"), ("function", "under another name"), ("shape", "shape")]:
+        assert error in project.sh(f"./program {what}", 2).stderr
+    assert project.sh("./program").stdout == "42. T\n" and not (project.path / "other").exists()
+    assert (fortap.open_array(project.path / "A")[...] == 42).all()
+
+
 def test_a_lack_of_space_is_an_error_at_the_start(project):
     project.build(
         """

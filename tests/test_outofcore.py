@@ -166,7 +166,7 @@ def test_fixed_form_and_all_mapping_directives(project):
 
 
 LARGE = """
-    integer, parameter :: n = 1500, m = 1100
+    integer, parameter :: n = 1501, m = 1103
     real(8) :: a(n, m), b(n, m), t(m, n), square(m, m), thin(3, 400000), tall(400000, 3)
     real(8), allocatable :: product(:, :)
     !HPF$ OUT-OF-CORE a, b, t, square, product, thin, tall
@@ -181,6 +181,7 @@ LARGE = """
     where (a > 1) b = a(n:1:-1, :)
     t = transpose(a)
     product = matmul(t, b)
+    product = transpose(product)
     square = product
     square = transpose(square)
     thin = reshape(a, shape(thin))
@@ -296,6 +297,7 @@ def test_the_launcher_needs_no_settings_and_follows_modules(project):
     [
         ("real, pointer :: a(:)\n!HPF$ OUT-OF-CORE a", 2, "it is a POINTER"),
         ("real a(4), b(4)\nequivalence (a, b)\n!HPF$ OUT-OF-CORE a", 3, "EQUIVALENCE"),
+        ("real, target :: a(4)\nreal, pointer :: p(:) => a\n!HPF$ OUT-OF-CORE a", 2, "no shape until"),
         ("common a(4)\n!HPF$ OUT-OF-CORE a", 2, "COMMON"),
         ("real a(4)\n!HPF$ DYNAMIC a\n!HPF$ OUT-OF-CORE a", 2, "DYNAMIC"),
         (

@@ -89,7 +89,7 @@ class Cursor(Reader):
         dummies = (
             s for callee in facts.calls for s in callee.interface.declarations.symbols.values()
         )
-        return any(
+        return bool(facts.unseen) or any(
             s.has("dummy") and s.has("allocatable", "pointer") and not s.has("intent(in)")
             for s in dummies
         )

@@ -72,6 +72,8 @@ def _objection(scope: Scope, symbol: Symbol, derived: DerivedType | None) -> tup
         return "not an array", "Name an array."
     if len(symbol.bounds) > MAX_RANK:
         return f"of a rank above {MAX_RANK}", "Merge some of its dimensions."
+    if any(attribute.startswith("bind(") for attribute in symbol.attributes):
+        return "BIND(C), which fixes its storage", "Pass it to C as an argument."
     if declared.category == "class":
         return "polymorphic, so its elements have no fixed form", "Declare it with TYPE."
     for _, component, _ in components(derived):

@@ -4,11 +4,13 @@ import re
 from collections.abc import Iterator
 
 from fortap.model.scope import Scope
-from fortap.outofcore.arrays import Array
+from fortap.model.types import Types
+from fortap.outofcore.arrays import Array, arrays_of
 from fortap.rewrite.changes import Changes
 from fortap.source.spelling import NAME, flatten, squeeze
 from fortap.source.statements import Statement
 
+_DEPENDENCE = re.compile(rf"(?<![\w%])(?:size|shape|[lu]bound)\((?:array=)?({NAME})[,)]|=>({NAME})")
 _DECLARING = ("variable_declaration", "variable_modification")
 # The name, its bounds, a string's length, and the initial value.
 _ENTITY = re.compile(
@@ -28,12 +30,20 @@ def _specification(scope: Scope) -> Iterator[Statement]:
             yield statement
 
 
-def _check_independent(scope: Scope, statement: Statement, fixed: dict[str, Array]) -> None:
-    code = squeeze(statement.code)
-    for name in re.findall(rf"(?<![\w%])(?:size|shape|[lu]bound)\((?:array=)?({NAME})[,)]", code):
-        if name in fixed:
-            cause = f"{name} is out of core, so it has no shape until the declarations are done"
-            raise scope.source.error(statement, cause, "Use the expressions of its bounds instead.")
+def check_declarations(scope: Scope, types: Types) -> None:
+    """Refuses those that need the shape or the address of such an array while compiling."""
+    for statement in (s for s in scope.unit.statements if _DEPENDENCE.search(squeeze(s.code))):
+        syntax, code = scope.syntax(statement), squeeze(statement.code)
+        if not syntax or syntax.kind not in (*_DECLARING, "parameter_statement"):
+            continue
+        for name in (asked or target for asked, target in _DEPENDENCE.findall(code)):
+            symbol, home, _, _ = scope.lookup(name)
+            array = arrays_of(home, types).get(symbol.name) if symbol and home else None
+            is_constant = not scope.unit.headers or "=" in flatten(code) or "parameter" in code
+            if array and array.is_fixed and (home is scope or is_constant):
+                cause = f"{name} is out of core, so it has no shape until the program runs"
+                remedy = "Use the expressions of its bounds, and point at it in a statement."
+                raise scope.source.error(statement, cause, remedy)
 
 
 def _is_declared_saved(scope: Scope, name: str) -> bool:
@@ -50,7 +60,6 @@ def redeclare(changes: Changes, scope: Scope, fixed: dict[str, Array]) -> dict[s
     """Gives the initial values, which an allocatable cannot have in its declaration."""
     initial, pending = dict[str, str](), set(fixed)
     for statement in _specification(scope):
-        _check_independent(scope, statement, fixed)
         syntax = scope.syntax(statement)
         if not syntax or syntax.kind not in _DECLARING:
             continue

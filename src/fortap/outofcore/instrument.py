@@ -10,7 +10,7 @@ from fortap.model.scope import Scope
 from fortap.model.types import Types
 from fortap.model.usage import is_saved
 from fortap.outofcore.arrays import Array, arrays_of
-from fortap.outofcore.declarations import redeclare
+from fortap.outofcore.declarations import check_declarations, redeclare
 from fortap.outofcore.directives import check_placement
 from fortap.outofcore.opening import close_code, open_code
 from fortap.outofcore.statements import Statements
@@ -35,6 +35,7 @@ def add_out_of_core(changes: Changes, path: str, types: Types) -> list[Array]:
     for scope in scopes:
         arrays = arrays_of(scope, types)
         found += arrays.values()
+        check_declarations(scope, types)
         if scope.unit.is_module:
             _add_module(changes, scope, arrays)
         elif scope.unit.kind != "blockdata":
@@ -80,7 +81,7 @@ def _add_routine(changes: Changes, scope: Scope, arrays: dict[str, Array], types
         raise FortapError(cause, "Give it none, or make the routine impure.", array.where)
     start = _allocations(changes, writer, arrays)
     is_changed = _rewrite_statements(changes, writer, types, is_pure)
-    ending = [writer.call("keep")] if not is_main and any(a.file for a in arrays.values()) else []
+    ending = [writer.keep(array) for array in arrays.values() if array.file and not is_main]
     if not is_changed and not start and not ending:
         return
     changes.touched.append(scope)

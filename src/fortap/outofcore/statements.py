@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 from fortap.model.cursor import Cursor
 from fortap.outofcore.arrays import Array, arrays_of
-from fortap.outofcore.storage import DEFAULT_VALUES, GIVEN_VALUES, NO_VALUES, Storage, whole
-from fortap.rewrite.speller import if_
+from fortap.outofcore.storage import DEFAULT_VALUES, NO_VALUES, SOURCE_VALUES, Storage, whole
+from fortap.rewrite.speller import if_, indented
 from fortap.source.spelling import NAME, flatten, squeeze
 
 _BLOCKED = re.compile(rf"(transpose)\(({NAME})\)|(matmul)\(({NAME}),({NAME})\)")
@@ -81,7 +81,7 @@ class Statements:
     ) -> list[str]:
         writer, where, name = self.writer, self.cursor.where, item.code.partition("(")[0]
         values = (
-            GIVEN_VALUES
+            SOURCE_VALUES
             if "source" in given
             else DEFAULT_VALUES
             if array.has_defaults
@@ -111,15 +111,25 @@ class Statements:
         name, right = squeeze(code[:at]), squeeze(code[at + 1 :])
         if right.startswith(">") or not re.fullmatch(NAME, name):
             return []
-        array, writer, lines = self.array(name), self.writer, [text]
+        array, lines = self.array(name), [text]
         if array and array.is_fixed:
             lines = [f"{whole(name, array)} = {text[at + 1 :].strip()}"]
         elif array and not re.fullmatch(r"[-+]?[\d.]+([ed][-+]?\d+)?(_\w+)?", right):
-            lines = writer.expecting(self.cursor.where, text, only_large=not array.file)
-            lines += writer.placing(array, name, self.cursor.where, GIVEN_VALUES)
+            lines = self._assigning(array, name, text[at + 1 :].strip(), right)
         if not is_pure and (blocked := _BLOCKED.fullmatch(right)):
             lines = self._blocked(name, array, *filter(None, blocked.groups()), otherwise=lines)
         return lines if lines != [text] else []
+
+    def _assigning(self, array: Array, name: str, value: str, code: str) -> list[str]:
+        writer, where = self.writer, self.cursor.where
+        if not array.file:
+            return writer.expecting(where, f"{name} = {value}", only_large=True)
+        # What a function allocates for itself must not get files.
+        alias = f"{writer.prefix}value" if self.cursor.calls_functions(code) else ""
+        lines = [writer.keep(array), *writer.expecting(where, f"{name} = {alias or value}")]
+        if alias:
+            lines = [f"associate ({alias} => {value})", *indented(lines), "end associate"]
+        return lines + writer.placing_again(array, name, where)
 
     def _blocked(
         self, name: str, array: Array | None, intrinsic: str, *operands: str, otherwise: list[str]
@@ -154,8 +164,10 @@ class Statements:
             )
         else:
             return otherwise
-        if not symbols[0].has("allocatable") or declared.length == ":":
-            return if_(f".not. {done}", otherwise) if declared.length != ":" else otherwise
+        if declared.length == ":":
+            return otherwise
+        if not symbols[0].has("allocatable") or name in operands:
+            return if_(f".not. {done}", otherwise)
         bounds = [writer.intrinsic("size", *size, f"kind={writer.name('int')}") for size in sizes]
         made = (
             writer.allocating(array, name, bounds, self.cursor.where)
@@ -173,12 +185,12 @@ class Statements:
         named = {
             name: array for name, array in arrays if array and array.file and not array.is_fixed
         }
-        code, lines = squeeze(code), [self.writer.call("keep"), text] if named else []
+        code, lines = squeeze(code), [*map(self.writer.keep, named.values()), text] if named else []
         if not named or not code.startswith("call"):
             return lines
         if not code.startswith("callmove_alloc(") and not self.cursor.may_allocate(code[4:]):
             return []
         for name, array in named.items():
-            placing = self.writer.placing(array, name, self.cursor.where, GIVEN_VALUES)
+            placing = self.writer.placing_again(array, name, self.cursor.where)
             lines += if_(self.writer.intrinsic("allocated", name), placing)
         return lines

@@ -14,7 +14,8 @@ from fortap.rewrite.folding import literal
 from fortap.rewrite.site import site_text
 from fortap.rewrite.speller import Speller, if_
 
-NO_VALUES, DEFAULT_VALUES, GIVEN_VALUES = range(3)  # what it holds once it is allocated
+# What it holds once it is allocated, as ooc_values in the runtime.
+NO_VALUES, DEFAULT_VALUES, SOURCE_VALUES, ASSIGNED_VALUES = range(4)
 _FORMATS = ("*", "block", "cyclic")
 
 
@@ -124,6 +125,21 @@ class Storage(Speller):
             *if_(f"{self.intrinsic('size', name, kind)} > 0", elements),
             self.call("place", *site, *self.flag("has_stat", has_stat)),
         ]
+
+    def placing_again(self, array: Array, name: str, where: Location) -> list[str]:
+        """After a statement that may have given it other storage, and most often has not."""
+        kind, first = f"kind={self.name('int')}", self.call("first", self._first(name, array.rank))
+        has_moved = self.function(
+            "has_moved", self._identity(array), self.intrinsic("shape", name, kind)
+        )
+        return [
+            *if_(f"{self.intrinsic('size', name, kind)} > 0", [first]),
+            *if_(has_moved, self.placing(array, name, where, ASSIGNED_VALUES)),
+        ]
+
+    def keep(self, array: Array) -> str:
+        """Before its storage may end."""
+        return self.call("keep", self._identity(array))
 
     def expecting(self, where: Location, statement: str, **flags: bool) -> list[str]:
         given = (word for name, is_set in flags.items() for word in self.flag(name, is_set))

@@ -13,7 +13,7 @@ DEFAULT_PREFIX = "capture"
 _RANK = r"(?:_rank(0|[1-9]\d{0,8}))?"
 _ARCHIVE = re.compile(rf"(?:Archive)?MetaData-(.*?){_RANK}\.json", re.A | re.S)
 _NETCDF = re.compile(rf"(.*?){_RANK}\.nc", re.A | re.S)
-_REMEDY = "Name the directory that the program captured to."
+_REMEDY = "Name the directory that the program captured to, or an out-of-core array."
 
 
 def _names(folder: str) -> list[str]:

@@ -72,7 +72,12 @@ static void on_free(void *address) {
   ooc_region *region = NULL;
   if (may_be_ours(address)) {
     ooc_lock();
-    ooc_detach(region = ooc_region_at(address));
+    region = ooc_region_at(address);
+    if (region && region->connection && !region->array->may_be_freed) { /* any new memory would not be the file's */
+      ooc_fail("%s is deallocated under another name while %s is open. Do that by its own name, or CLOSE first.", region->array->name, region->array->path);
+      ooc_stop(region->array->where);
+    }
+    ooc_detach(region);
     ooc_release(region);
     ooc_unlock();
   }
@@ -144,8 +149,8 @@ void fortap_ooc_direct(int64_t id, const char *site, const char *file, int64_t r
   ooc_arrays = array;
   array->path = ooc_absolute(file);
   array->rank = (int)rank, array->axes = (int)axes, array->template_rank = (int)template_rank;
-  memcpy(array->grid, grid, (size_t)axes * sizeof *grid);
-  memcpy(array->template, template, (size_t)template_rank * sizeof *template);
+  for (int axis = 0; axis < axes; axis++) array->grid[axis] = grid[axis];
+  for (int t = 0; t < template_rank; t++) array->template[t] = template[t];
   ooc_unlock();
 }
 
@@ -180,31 +185,56 @@ void fortap_ooc_component_at(const char *name, const char *category, int64_t kin
   fortap_text_add(type, "}");
 }
 
-static bool place(int64_t id, int keeps) {
+static ooc_array *array_of(int64_t id) {
+  ooc_array *array = ooc_arrays;
+  while (array && array->id != id) array = array->next;
+  return array;
+}
+
+/* As an unknown call, it also stops the compiler from dropping the last stores before a free. */
+void fortap_ooc_keep(int64_t id) {
+  ooc_lock();
+  if (array_of(id)) array_of(id)->may_be_freed = true;
+  ooc_unlock();
+}
+
+bool fortap_ooc_has_moved(int64_t id, const int64_t *extent) {
+  ooc_lock();
+  const ooc_region *region = own.first ? ooc_region_at(own.first) : NULL;
+  ooc_array *array = array_of(id);
+  bool is_same = region && array && region->array == array && !memcmp(region->shape->distribution.extent, extent, (size_t)array->rank * sizeof *extent);
+  if (is_same) array->may_be_freed = false;
+  ooc_unlock();
+  own.first = NULL;
+  return !is_same;
+}
+
+static bool place(ooc_array *array, ooc_values values) {
   /* An empty array has no element to tell its address, and needs none. */
   ooc_region *region = own.first ? ooc_region_at(own.first) : ooc_reserve(0);
-  const ooc_array *array = ooc_arrays;
-  while (array->id != id) array = array->next;
   if (!region || (own.first && region->address != own.first))
     return ooc_fail("%s has memory that is not its file's. Allocate it by its own name, in a file that fortap rewrites.", array->name);
-  if (region->array == array) return true;
-  if (region->array) return ooc_fail("%s has the memory of %s, which belongs to %s", array->name, region->array->name, region->array->path);
-  region->array = array, region->shape = own.shape, region->keeps = keeps;
+  if (region->array == array) return ooc_fail("an assignment gives %s another shape, but its file %s keeps the first", array->name, array->path);
+  if (region->array) return ooc_fail("%s has the memory of %s, which belongs to %s. Copy the values instead.", array->name, region->array->name, region->array->path);
+  region->array = array, region->shape = own.shape, region->values = values;
+  array->may_be_freed = false;
   own.shape = NULL;
   ooc_catch_faults();
   bool done = ooc_connect(region);
+  if (done && !region->connection && values == OOC_ASSIGNED_VALUES) done = ooc_fail("%s is assigned to while %s is not open", array->name, array->path);
   if (!region->connection) mprotect(region->address, region->size, PROT_NONE);
+  if (region->values == OOC_SOURCE_VALUES) region->values = OOC_DEFAULT_VALUES;
   if (!own.first && region->connection) ooc_detach(region), ooc_release(region);
   return done;
 }
 
-/* `keeps`: see ooc_region. */
-void fortap_ooc_place(int64_t id, const char *site, int64_t keeps, bool has_stat) {
+void fortap_ooc_place(int64_t id, const char *site, int64_t values, bool has_stat) {
   fortap_text_add(&own.shape->type, strchr(own.shape->type.bytes, '[') ? "]}" : "}");
   ooc_lock();
-  own.has_failed = !is_replay() && !place(id, (int)keeps);
+  own.has_failed = !is_replay() && !place(array_of(id), (ooc_values)values);
   ooc_unlock();
   if (own.shape) free(own.shape->type.bytes), free(own.shape);
+  own.first = NULL;
   if (own.has_failed && !has_stat) ooc_stop(site_value(site, ";at="));
 }
 
@@ -222,6 +252,3 @@ void fortap_ooc_message_into(char *text, int64_t length) {
 }
 
 int fortap_ooc_processors(void) { return (int)ooc_default_processors(); }
-
-/* The compiler must take it that this reads the arrays, or it could drop their last stores. */
-void fortap_ooc_keep(void) {}

@@ -179,6 +179,10 @@ bool fortap_ooc_transposed(const void *result, const void *operand) {
   return true;
 }
 
+/* A library rounds what is left over from its unrolled loops in another way. So blocks leave
+   over just what the whole would. */
+static int64_t unrolled(int64_t count) { return (count + 7) / 8 * 8; }
+
 /* Each element is still one whole sum of the compiler's MATMUL, so it keeps its bits. A panel of
    A's rows stays in memory while B goes by. */
 bool fortap_ooc_multiplied(const void *result, const void *left, const void *right, int64_t category) {
@@ -189,8 +193,8 @@ bool fortap_ooc_multiplied(const void *result, const void *left, const void *rig
   if (c.size != (category == 2 ? 8 : 4) && c.size != (category == 2 ? 16 : 8)) return false;
   int64_t size = c.size, elements = ooc_budget() / size, inner = a.columns;
   int64_t height = least(a.rows, elements / 16 * 13 / inner + 1), passes = (a.rows + height - 1) / height;
-  height = (a.rows + passes - 1) / passes;
-  int64_t width = least(b.columns, elements / 8 / (inner + height) + 1), total = (height * inner + (inner + height) * width) * size;
+  height = least(a.rows, unrolled((a.rows + passes - 1) / passes));
+  int64_t width = least(b.columns, unrolled(elements / 8 / (inner + height) + 1)), total = (height * inner + (inner + height) * width) * size;
   char *panel = take_buffer(total), *columns = panel + height * inner * size, *block = columns + inner * width * size;
   matrix made = c;
   ooc_region *scratch = overlap(&c, &a) || overlap(&c, &b) ? stand_in(&made) : NULL;

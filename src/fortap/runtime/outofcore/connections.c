@@ -87,6 +87,7 @@ static void at_end(int status, void *unused) {
   bool done = true;
   while (ooc_connections) {
     ooc_connection *c = ooc_connections;
+    if (status && !c->is_new) set_scratch(c->path, false); /* the next try will need its input */
     bool is_lost = status || c->data < 0 || (c->is_scratch && !c->is_local);
     if (disconnect(c, is_lost ? ABANDON : AS_OPENED)) continue;
     fprintf(stderr, "fortap: error: %s\n", ooc_message());
@@ -124,8 +125,19 @@ static int status_of(const char *word) {
 
 bool fortap_ooc_is_status(const char *word) { return status_of(word) >= 0; }
 
+bool fortap_ooc_holds_unit(int64_t unit); /* in Fortran */
+
+/* An ordinary OPEN or CLOSE of the unit, which fortap does not see, ends its connection too. */
+static void close_replaced(void) {
+  for (ooc_connection *c = ooc_connections, *next; c; c = next) {
+    next = c->next;
+    if (!fortap_ooc_holds_unit(c->unit) && !disconnect(c, AS_OPENED)) ooc_stop(NULL);
+  }
+}
+
 bool fortap_ooc_is_open(int64_t unit) {
   ooc_lock();
+  if (ooc_connection_on(unit)) close_replaced();
   bool is_open = ooc_connection_on(unit);
   ooc_unlock();
   return is_open;
@@ -167,6 +179,7 @@ static bool open_array(const numbers *given, const char *file, const char *statu
   if (!*file || strlen(file) > PATH_MAX / 2) return ooc_fail("an out-of-core OPEN needs FILE=, with a name of at most %d bytes", PATH_MAX / 2);
   if (kind % 2 && is_read > 0) return ooc_fail("a new array cannot have ACTION='READ'");
   if (given->rank > OOC_RANK) return ooc_fail("SHAPE= has more than %d extents", OOC_RANK);
+  close_replaced();
   ooc_connection *c = ooc_connection_on(given->unit);
   if (c && !disconnect(c, AS_OPENED)) return false;
   const char *asked = getenv("FORTAP_RECOVER");

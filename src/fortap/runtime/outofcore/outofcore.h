@@ -42,6 +42,7 @@ typedef struct ooc_array { /* what the directives say, as last evaluated */
   struct ooc_array *next;
   int64_t id;
   char *name, *where, *path;
+  bool may_be_freed; /* generated code will see what becomes of it */
   int rank, axes, template_rank;
   int64_t grid[OOC_RANK];
   ooc_directed template[OOC_RANK];
@@ -89,6 +90,13 @@ int64_t ooc_total_bytes(const ooc_metadata *metadata);
 enum { OOC_NAME = PATH_MAX + 128 };
 
 /* regions.c: address space, and the files that are mapped into it */
+typedef enum {
+  OOC_NO_VALUES,
+  OOC_DEFAULT_VALUES, /* they go only into a new file */
+  OOC_SOURCE_VALUES,  /* as do these, if the OPEN comes later */
+  OOC_ASSIGNED_VALUES
+} ooc_values;
+
 typedef struct ooc_region {
   struct ooc_region *next;
   char *address;
@@ -98,7 +106,7 @@ typedef struct ooc_region {
   struct ooc_connection *connection;
   const ooc_array *array; /* if it has a file name */
   ooc_metadata *shape;    /* its type and bounds */
-  int keeps;              /* what it holds goes into: 1, a new file; 2, any */
+  ooc_values values;
 } ooc_region;
 
 enum { OOC_NOT_KEPT = INT_MAX }; /* in place of the descriptor of a file that is mapped */

@@ -8,10 +8,11 @@ module fortap_outofcore_1
   public :: fortap_ooc_int, fortap_ooc_expect, fortap_ooc_expected, fortap_ooc_keep, fortap_ooc_processors
   public :: fortap_ooc_about, fortap_ooc_describe, fortap_ooc_first, fortap_ooc_component, fortap_ooc_place
   public :: fortap_ooc_has_status, fortap_ooc_is_open, fortap_ooc_open, fortap_ooc_close
-  public :: fortap_ooc_status, fortap_ooc_message, fortap_ooc_unit
+  public :: fortap_ooc_status, fortap_ooc_message, fortap_ooc_unit, fortap_ooc_has_moved, holds_unit
   public :: fortap_ooc_transposed, fortap_ooc_multiplied, multiply, c_text
 
   integer, parameter :: fortap_ooc_int = c_int64_t, error_status = 5100
+  integer, parameter :: telltale = 7919 ! the record length of a unit that stands for an array
 
   type, bind(c) :: numbers
     integer(c_int64_t) :: unit, recovers, rank, shape(7)
@@ -29,8 +30,17 @@ module fortap_outofcore_1
     pure subroutine fortap_ooc_expected() bind(c)
     end subroutine
 
-    subroutine fortap_ooc_keep() bind(c)
+    subroutine fortap_ooc_keep(id) bind(c)
+      import
+      integer(c_int64_t), value :: id
     end subroutine
+
+    ! After fortap_ooc_first.
+    logical(c_bool) function fortap_ooc_has_moved(id, extent) bind(c)
+      import
+      integer(c_int64_t), value :: id
+      integer(c_int64_t), intent(in) :: extent(*)
+    end function
 
     integer(c_int) function fortap_ooc_processors() bind(c)
       import
@@ -62,9 +72,9 @@ module fortap_outofcore_1
       integer(c_int64_t), intent(in) :: extent(*)
     end subroutine
 
-    subroutine place(id, site, keeps, has_stat) bind(c, name='fortap_ooc_place')
+    subroutine place(id, site, values, has_stat) bind(c, name='fortap_ooc_place')
       import
-      integer(c_int64_t), value :: id, keeps
+      integer(c_int64_t), value :: id, values
       character(kind=c_char), intent(in) :: site(*)
       logical(c_bool), value :: has_stat
     end subroutine
@@ -174,11 +184,11 @@ contains
     call component_at(c_text(name), c_text(category), data_kind, bits, first, size(extent, kind=int64), extent)
   end subroutine
 
-  recursive subroutine fortap_ooc_place(id, site, keeps, has_stat)
-    integer(c_int64_t), intent(in) :: id, keeps
+  recursive subroutine fortap_ooc_place(id, site, values, has_stat)
+    integer(c_int64_t), intent(in) :: id, values
     character(*), intent(in) :: site
     integer(c_int64_t), intent(in), optional :: has_stat
-    call place(id, site, keeps, logical(present(has_stat), c_bool))
+    call place(id, site, values, logical(present(has_stat), c_bool))
   end subroutine
 
   recursive logical function fortap_ooc_has_status(status)
@@ -207,9 +217,11 @@ contains
     if (present(unit)) then
       number = int(unit)
       close (number, iostat=error)
-      open (number, status='scratch', action='read', form='unformatted', iostat=error, iomsg=message)
+      open (number, status='scratch', action='read', access='direct', recl=telltale, &
+            iostat=error, iomsg=message)
     else
-      open (newunit=number, status='scratch', action='read', form='unformatted', iostat=error, iomsg=message)
+      open (newunit=number, status='scratch', action='read', access='direct', recl=telltale, &
+            iostat=error, iomsg=message)
     end if
     done = error == 0
     if (done) then
@@ -221,6 +233,15 @@ contains
     end if
     call conclude(logical(.not. done, c_bool), logical(is_handled /= 0, c_bool), site)
   end subroutine
+
+  recursive logical(c_bool) function holds_unit(unit) bind(c, name='fortap_ooc_holds_unit')
+    integer(c_int64_t), value :: unit
+    integer :: length, error
+    character(10) :: action
+    inquire (int(unit), recl=length, action=action, iostat=error)
+    holds_unit = .false.
+    if (error == 0) holds_unit = length == telltale .and. action == 'READ'
+  end function
 
   recursive subroutine fortap_ooc_close(site, is_handled, unit, status)
     character(*), intent(in) :: site

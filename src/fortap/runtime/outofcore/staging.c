@@ -117,7 +117,8 @@ static bool prepare(ooc_connection *c, const ooc_region *region) {
 
 bool ooc_attach(ooc_connection *c, ooc_region *region) {
   if (c->region) return ooc_fail("%s belongs to %s (%s) already", c->path, c->region->array->name, c->region->array->where);
-  bool is_first = c->data < 0, has_values = region->file >= 0 && (region->keeps == 2 || (region->keeps == 1 && c->is_new && is_first));
+  bool is_first = c->data < 0, is_empty = c->is_new && is_first;
+  bool has_values = region->file >= 0 && region->values >= (is_empty ? OOC_DEFAULT_VALUES : OOC_SOURCE_VALUES);
   if (has_values && c->is_read_only) return ooc_fail("%s is given values, but %s is open with ACTION='READ'", region->array->name, c->path);
   if (is_first ? !prepare(c, region) : !fits(c, region, &c->stored)) {
     if (is_first && c->data >= 0) close(c->data), c->data = -1;
@@ -130,7 +131,7 @@ bool ooc_attach(ooc_connection *c, ooc_region *region) {
     if ((got = pread(values, region->address + at, region->size - (size_t)at, at)) <= 0) done = ooc_fail("cannot write %s: %s", c->path, strerror(errno));
   if (values >= 0) close(values);
   if (!done) return false;
-  region->keeps = 0;
+  region->values = OOC_NO_VALUES;
   region->connection = c;
   c->region = region;
   return true;
