@@ -259,7 +259,11 @@ def test_no_other_statement_takes_an_old_array_from_its_file(project):
         """,
         "",
     )
-    for what, error in [("early", "is not open"), ("function", "under another name"), ("shape", "shape")]:
+    for what, error in [
+        ("early", "is not open"),
+        ("function", "under another name"),
+        ("shape", "shape"),
+    ]:
         assert error in project.sh(f"./program {what}", 2).stderr
     assert project.sh("./program").stdout == "42. T\n" and not (project.path / "other").exists()
     assert (fortap.open_array(project.path / "A")[...] == 42).all()

@@ -297,7 +297,11 @@ def test_the_launcher_needs_no_settings_and_follows_modules(project):
     [
         ("real, pointer :: a(:)\n!HPF$ OUT-OF-CORE a", 2, "it is a POINTER"),
         ("real a(4), b(4)\nequivalence (a, b)\n!HPF$ OUT-OF-CORE a", 3, "EQUIVALENCE"),
-        ("real, target :: a(4)\nreal, pointer :: p(:) => a\n!HPF$ OUT-OF-CORE a", 2, "no shape until"),
+        (
+            "real, target :: a(4)\nreal, pointer :: p(:) => a\n!HPF$ OUT-OF-CORE a",
+            2,
+            "no shape until",
+        ),
         ("common a(4)\n!HPF$ OUT-OF-CORE a", 2, "COMMON"),
         ("real a(4)\n!HPF$ DYNAMIC a\n!HPF$ OUT-OF-CORE a", 2, "DYNAMIC"),
         (

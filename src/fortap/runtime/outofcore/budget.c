@@ -15,7 +15,7 @@
 #include <time.h>
 #include <unistd.h>
 
-enum { SMALLEST = 16 << 20, FASTEST = 30 /* bytes that a program can map in a nanosecond */ };
+enum { SMALLEST = 32 << 20, FASTEST = 30 /* bytes that a program can map in a nanosecond */ };
 
 static _Atomic int64_t set_aside;
 
@@ -38,8 +38,10 @@ static int64_t limit_of_groups(int64_t limit) {
   return limit;
 }
 
-/* Half of what this process may have. */
-static int64_t default_budget(void) {
+/* What this process may have. */
+int64_t ooc_memory(void) {
+  static _Atomic int64_t known;
+  if (known) return known;
   int64_t memory = limit_of_groups(least(sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE), 1024 * fortap_number_in_file("/proc/meminfo", "MemAvailable:")));
   static const char *const neighbours[] = {"OMPI_COMM_WORLD_LOCAL_SIZE", "MPI_LOCALNRANKS", "SLURM_STEP_TASKS_PER_NODE"};
   int64_t ranks = 0;
@@ -47,7 +49,7 @@ static int64_t default_budget(void) {
   memory /= ranks > 1 ? ranks : 1;
   struct rlimit limit;
   if (getrlimit(RLIMIT_DATA, &limit) == 0 && limit.rlim_cur < (uint64_t)memory) memory = (int64_t)limit.rlim_cur;
-  return memory / 2 > SMALLEST ? memory / 2 : SMALLEST;
+  return known = memory > SMALLEST ? memory : SMALLEST;
 }
 
 static int64_t given_budget(const char *text) {
@@ -68,7 +70,7 @@ static int64_t given_budget(const char *text) {
 int64_t ooc_budget(void) {
   static _Atomic int64_t budget;
   const char *given = budget ? NULL : getenv("FORTAP_MEMORY");
-  if (!budget) budget = given && *given ? given_budget(given) : default_budget();
+  if (!budget) budget = given && *given ? given_budget(given) : ooc_memory() / 2;
   return budget;
 }
 
@@ -88,16 +90,15 @@ static int64_t resident_in_files(int statm) {
   return strtoll(at, NULL, 10) * sysconf(_SC_PAGESIZE);
 }
 
-static void drop(const ooc_region *region, int64_t memory) {
+static void drop(const ooc_region *region) {
   madvise(region->address, region->size, MADV_DONTNEED);
 #ifdef SYNC_FILE_RANGE_WRITE
   /* What cannot stay in memory must be written anyway, and the program should not wait for that. */
-  if ((int64_t)region->size > memory) sync_file_range(region->file, 0, 0, SYNC_FILE_RANGE_WRITE);
+  if ((int64_t)region->size > ooc_memory()) sync_file_range(region->file, 0, 0, SYNC_FILE_RANGE_WRITE);
 #endif
 }
 
 static void *watch(void *unused) {
-  int64_t memory = 2 * default_budget();
   int statm = open("/proc/self/statm", O_RDONLY | O_CLOEXEC);
   for (int64_t others = resident_in_files(statm); statm >= 0;) {
     int64_t room = (ooc_budget() - set_aside) / 2 - (resident_in_files(statm) - others);
@@ -107,7 +108,7 @@ static void *watch(void *unused) {
       ooc_lock_regions();
       if (mapped_bytes() > ooc_budget() - set_aside) {
         for (const ooc_region *region = ooc_regions; region; region = region->next)
-          if (region->file >= 0) drop(region, memory);
+          if (region->file >= 0) drop(region);
         is_dropped = true;
       }
       ooc_unlock_regions();

@@ -124,6 +124,7 @@ int ooc_scratch_file(int64_t size);
 bool ooc_reserve_space(int file, int64_t size, const char *name);
 
 /* budget.c */
+int64_t ooc_memory(void);
 int64_t ooc_budget(void);
 void ooc_keep_budget(void);
 void ooc_set_aside(int64_t bytes);
