@@ -2,8 +2,11 @@
 
 import itertools
 import json
+import os
 import random
 import shutil
+import subprocess
+import time
 
 import numpy as np
 import pytest
@@ -155,6 +158,23 @@ def test_a_killed_writer_is_reported_and_loses_nothing(project, tool, old, new):
     assert "not cleanly closed" in tool("oldpersistent - read")
 
 
+def test_kills_at_any_moment_of_a_change_of_layout_lose_nothing(project, tool):
+    tool("newpersistent - readwrite")
+    choose, environment = random.Random(12), os.environ | {"FORTAP_RECOVER": "1"}
+    for _ in range(100):
+        environment["FORTAP_PROCESSORS"] = choose.choice("1246")
+        command = ["./program", "oldpersistent", choose.choice(LAYOUTS), "readwrite"]
+        with subprocess.Popen(
+            command, cwd=project.path, env=environment, stdout=subprocess.PIPE
+        ) as running:
+            time.sleep(choose.random() / 100)
+            running.kill()
+            assert running.stdout.read().decode() in ("", printed(VALUES))
+        assert (read(project, recover=True) == VALUES).all()
+    assert tool("oldpersistent global readwrite", FORTAP_RECOVER="1") == printed(VALUES)
+    assert files(project).keys() - {"A b.metadata.fortap-new"} == {"A b", "A b.metadata"}
+
+
 def test_scratch_arrays_go_when_the_program_ends(project, tool):
     for status in ("newscratch", "newtemporary"):
         assert tool(f"{status} sections readwrite") == printed(VALUES) and files(project) == {}
@@ -208,7 +228,7 @@ def test_sections_that_start_on_pages_need_no_working_copy(project, layout):
         open (10, file='A', status='newpersistent', layout='{layout}')
         allocate (a, source=b)
         a = 2*a
-        inquire (file='A.work', exist=is_copied)
+        inquire (file='A.fortap-work', exist=is_copied)
         print '(l1)', is_copied
         end
         """,

@@ -292,6 +292,22 @@ def test_the_launcher_needs_no_settings_and_follows_modules(project):
     assert [a["storage"] for a in project.json("plan .")["out_of_core"]] == ["", "'A'"]
 
 
+def test_another_project_with_a_module_of_that_name_is_left_alone(project):
+    project.write("one/m.f90", "module ooc_shared\nreal a(3)\n!HPF$ OUT-OF-CORE a\nend\n")
+    project.write("two/m.f90", "module ooc_shared\nreal a(3)\nend\n")
+    project.write("two/s.f90", "subroutine s()\nuse ooc_shared\nclose (9)\nend\n")
+    project.write("two/fortap.toml", "ser = true\n")
+    for path in ("one/m.f90", "two/m.f90", "two/s.f90"):
+        project.sh(["sh", "-c", f"cd {path[:3]} && fortap fc {FC} -c {path[4:]}"])
+    assert "fortap" not in project.sh("nm two/s.o").stdout
+
+
+@pytest.mark.gfortran
+def test_a_static_program_is_refused_when_it_starts(project):
+    project.write("p.f90", "real a(3)\n!HPF$ OUT-OF-CORE a\na = 1\nprint *, a\nend\n")
+    assert "without -static" in project.error("run p.f90 --fflags=-static")
+
+
 @pytest.mark.parametrize(
     ("declarations", "line", "reason"),
     [

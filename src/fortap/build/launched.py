@@ -27,7 +27,7 @@ from fortap.model.types import Types
 from fortap.model.usage import Analysis
 from fortap.settings import Settings
 from fortap.source.flags import Flags
-from fortap.source.search import may_have_directives, may_have_stencils
+from fortap.source.search import may_have_directives, may_have_stencils, may_use_out_of_core
 
 _LOOKED_UP = re.compile(r"fortap_(layout|storage)_")
 
@@ -100,6 +100,11 @@ def compile_and_link(
     out_of_core: bool,
 ) -> int:
     program = program_for(command, settings, roster)
+    # A module of the same name in another project may have left the mark.
+    out_of_core = out_of_core and (
+        any(may_use_out_of_core(path, command.flags) for path in command.sources)
+        or program.has_out_of_core
+    )
     rewritten = (
         _rewrite(command, candidates, program, settings, roster, out_of_core) if settings else {}
     )

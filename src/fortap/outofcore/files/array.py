@@ -75,7 +75,7 @@ class OutOfCoreArray:
         self._files = metadata
         if metadata.has_working_copy:
             self._files = metadata._replace(
-                path=f"{self.path}.work", layout="global", order="column-major"
+                path=f"{self.path}.fortap-work", layout="global", order="column-major"
             )
         if self._files.layout == "global":
             self._files = self._files._replace(

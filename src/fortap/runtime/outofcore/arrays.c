@@ -22,7 +22,6 @@ ooc_array *ooc_arrays;
 static _Atomic size_t spills_from = SIZE_MAX;
 static void *(*next_malloc)(size_t), *(*next_calloc)(size_t, size_t), *(*next_realloc)(void *, size_t);
 static void (*next_free)(void *);
-static bool can_redirect;
 
 static _Thread_local struct {
   int expects;
@@ -52,7 +51,7 @@ static bool is_expected(size_t size) { return own.expects && size >= own.least; 
 
 static void *on_malloc(size_t size) {
   if (is_expected(size)) return mapped(size);
-  if (size < SMALLEST_SPILLED) return next_malloc(size);
+  if (size < SMALLEST_SPILLED || spills_from == SIZE_MAX) return next_malloc(size);
   void *address = size >= spills_from ? mapped(size) : NULL;
   if (!address) address = next_malloc(size);
   return address || size >= spills_from ? address : mapped(size);
@@ -107,15 +106,13 @@ static void *on_realloc(void *address, size_t size) {
 
 /* Before the profiler, which must see a free first, and before any of the program's code. */
 __attribute__((constructor(102))) static void start(void) {
-  int64_t quarter = ooc_budget() / 4;
   fortap_redirect("realloc", (fortap_procedure)on_realloc, &next_realloc, false);
-  can_redirect = fortap_redirect("free", (fortap_procedure)on_free, &next_free, false) &&
+  bool is_done = fortap_redirect("free", (fortap_procedure)on_free, &next_free, false) &&
                  fortap_redirect("calloc", (fortap_procedure)on_calloc, &next_calloc, true) &&
                  fortap_redirect("malloc", (fortap_procedure)on_malloc, &next_malloc, true);
-  spills_from = (size_t)(quarter > SMALLEST_SPILLED ? quarter : SMALLEST_SPILLED);
-  if (!can_redirect) {
-    ooc_fail("out-of-core arrays need Linux and a shared C library. Link without -static, and without an allocator of its own.");
-    ooc_stop(NULL);
+  if (!is_done) {
+    fputs("fortap: error: out-of-core arrays need Linux and a shared C library. Link without -static, and without an allocator of its own.\n", stderr);
+    _Exit(2);
   }
   fortap_call_all("fortap_storage_");
 }
@@ -124,6 +121,8 @@ __attribute__((constructor(102))) static void start(void) {
 static bool is_replay(void) { return getenv("FORTAP_REPLAY"); }
 
 void fortap_ooc_expect(const char *site, bool only_addresses, bool only_large, bool has_stat) {
+  /* Not before now: a program may only inquire about files. */
+  spills_from = (size_t)(ooc_budget() / 4 > SMALLEST_SPILLED ? ooc_budget() / 4 : SMALLEST_SPILLED);
   own.least = only_large ? SMALLEST_EXPECTED : 0;
   own.site = site;
   own.has_stat = has_stat;

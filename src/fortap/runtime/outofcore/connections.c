@@ -66,7 +66,6 @@ static bool disconnect(ooc_connection *c, ending how) {
   else if (c->region) c->region->connection = NULL;
   if (how == KEEP) c->stored.is_scratch = false, set_scratch(c->path, false);
   bool has_array = c->data >= 0, done = !has_array || how >= DELETE || ooc_store(c);
-  if (how == DELETE && c->is_rewritten) ooc_remove_files(c->path, ".new", &c->wanted);
   bool is_clean = has_array ? done && how != ABANDON && (how != DELETE || c->is_local) : !c->was_unclean;
   done &= ooc_leave(c, is_clean);
   if (how == DELETE) ooc_remove_unused(c->path);

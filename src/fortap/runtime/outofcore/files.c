@@ -1,6 +1,7 @@
 /* An array's data files, as a set. */
 #include "outofcore.h"
 
+#include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <stdio.h>
@@ -27,7 +28,7 @@ bool ooc_check_files(const char *path, const ooc_metadata *metadata) {
   struct stat about;
   EACH_FILE(metadata) {
     int64_t size = ooc_data_file(name, path, "", metadata, file);
-    if (metadata->has_working_copy) size = ooc_total_bytes(metadata), sprintf(name, "%s.work", path);
+    if (metadata->has_working_copy) size = ooc_total_bytes(metadata), sprintf(name, "%s" OOC_WORK, path);
     if (stat(name, &about)) return ooc_fail("cannot open %s: %s. It holds data of %s.", name, strerror(errno), path);
     if (about.st_size != size)
       return ooc_fail("%s is too %s: it has %lld bytes, and its metadata says %lld", name, about.st_size < size ? "short" : "long",
@@ -75,23 +76,36 @@ void ooc_remove_files(const char *path, const char *tag, const ooc_metadata *met
   EACH_FILE(metadata) ooc_data_file(name, path, tag, metadata, file), unlink(name);
 }
 
-/* The tagged files take the place of the old ones. */
-bool ooc_replace_files(const char *path, const char *tag, const ooc_metadata *metadata, const ooc_metadata *old) {
+bool ooc_rename_files(const char *path, const ooc_metadata *metadata) {
   char from[OOC_NAME], to[OOC_NAME];
   EACH_FILE(metadata) {
-    ooc_data_file(from, path, tag, metadata, file);
+    ooc_data_file(from, path, OOC_NEW, metadata, file);
     ooc_data_file(to, path, "", metadata, file);
     if (rename(from, to)) return ooc_fail("cannot rename %s: %s", from, strerror(errno));
-  }
-  EACH_FILE(old) {
-    ooc_data_file(to, path, "", old, file);
-    if (!is_file_of(to, path, metadata)) unlink(to);
   }
   return true;
 }
 
+static char *folder_of(const char *path) { return ooc_must(strndup(path, (size_t)(strrchr(path, '/') - path + 1))); }
+
+/* Of a writer that was killed, whatever layout it was making. Only for the array's one writer. */
+void ooc_remove_leftovers(const char *path, bool with_working_copy) {
+  char *folder = folder_of(path), name[OOC_NAME];
+  int length = sprintf(name, "%s" OOC_NEW, path + strlen(folder));
+  DIR *directory = opendir(folder);
+  for (struct dirent *entry; directory && (entry = readdir(directory));) {
+    if (strncmp(entry->d_name, name, (size_t)length)) continue;
+    const char *rest = entry->d_name + length;
+    if (!rest[strspn(rest, ".0123456789")]) unlinkat(dirfd(directory), entry->d_name, 0);
+  }
+  if (directory) closedir(directory);
+  free(folder);
+  sprintf(name, "%s" OOC_WORK, path);
+  if (with_working_copy) unlink(name);
+}
+
 void ooc_sync_directory(const char *path) {
-  char *folder = ooc_must(strndup(path, (size_t)(strrchr(path, '/') - path + 1)));
+  char *folder = folder_of(path);
   int directory = open(folder, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
   if (directory >= 0) fsync(directory), close(directory);
   free(folder);

@@ -133,10 +133,13 @@ void ooc_set_aside(int64_t bytes);
 void ooc_catch_faults(void);
 
 /* files.c: the data files */
+#define OOC_WORK ".fortap-work"
+#define OOC_NEW ".fortap-new"
 bool ooc_check_files(const char *path, const ooc_metadata *metadata);
 bool ooc_may_create(const char *path, const ooc_metadata *metadata, const ooc_metadata *replaced);
 bool ooc_create_files(const char *path, const char *tag, const ooc_metadata *metadata);
-bool ooc_replace_files(const char *path, const char *tag, const ooc_metadata *metadata, const ooc_metadata *old);
+bool ooc_rename_files(const char *path, const ooc_metadata *metadata);
+void ooc_remove_leftovers(const char *path, bool with_working_copy);
 void ooc_remove_files(const char *path, const char *tag, const ooc_metadata *metadata);
 void ooc_sync_directory(const char *path);
 char *ooc_absolute(const char *name);

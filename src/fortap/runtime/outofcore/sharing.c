@@ -74,7 +74,7 @@ bool ooc_write_metadata(ooc_connection *c) {
   struct stat about = {0};
   ooc_spell_metadata(&text, &c->stored);
   sprintf(name, "%s.metadata", c->path);
-  sprintf(draft, "%s.metadata.new", c->path);
+  sprintf(draft, "%s.metadata" OOC_NEW, c->path);
   bool in_place = fstat(c->lock, &about) == 0 && (!about.st_size || (size_t)about.st_size == text.length);
   int file = in_place ? c->lock : open(draft, O_RDWR | O_CREAT | O_TRUNC | O_CLOEXEC, about.st_mode & 0777);
   int error = file < 0 ? errno : fortap_write_at(file, text.bytes, text.length, 0);
@@ -102,8 +102,7 @@ static bool can_join(const ooc_connection *c) { return c->is_local && !c->is_rea
 static void remove_all(ooc_connection *c, bool with_metadata) {
   char name[OOC_NAME];
   ooc_remove_files(c->path, "", &c->stored);
-  sprintf(name, "%s.work", c->path);
-  if (c->stored.has_working_copy) unlink(name);
+  ooc_remove_leftovers(c->path, true);
   sprintf(name, "%s.metadata", c->path);
   if (with_metadata) unlink(name);
 }
@@ -191,7 +190,7 @@ bool ooc_leave(ooc_connection *c, bool is_clean) {
     c->stored.has_working_copy = false;
     c->stored.is_scratch = is_scratch;
     done = done && ooc_write_metadata(c);
-    sprintf(name, "%s.work", c->path);
+    sprintf(name, "%s" OOC_WORK, c->path);
     if (done && had_working_copy) unlink(name);
   }
   let_go(c);

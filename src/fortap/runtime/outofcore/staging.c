@@ -10,8 +10,6 @@
 #include <string.h>
 #include <unistd.h>
 
-static const char NEW[] = ".new";
-
 static const char *shape_text(const int64_t *extent, int rank, char *text) {
   for (int d = 0, at = 0; d < rank; d++) at += sprintf(text + at, "%c%lld%s", d ? ',' : '(', (long long)extent[d], d + 1 < rank ? "" : ")");
   return text;
@@ -63,7 +61,6 @@ static bool open_data(ooc_connection *c, const char *name, int flags) {
 
 static bool make_working_copy(ooc_connection *c, const char *name, int64_t size) {
   bool is_named = !c->is_local && !c->is_read_only;
-  if (is_named && c->was_unclean) unlink(name); /* it was never finished */
   if (is_named ? !open_data(c, name, O_CREAT | O_EXCL) : (c->data = ooc_scratch_file(size)) < 0) return false;
   bool done = (!is_named || ooc_reserve_space(c->data, size, name)) && (c->is_new || transfer(c, "", &c->stored, false));
   if (done && is_named) {
@@ -94,6 +91,7 @@ static bool prepare(ooc_connection *c, const ooc_region *region) {
   if ((!c->is_new && !fits(c, region, &c->stored)) || !choose_layout(c, region)) return false;
   if (c->is_new && (!fits(c, region, &c->wanted) || !ooc_enter(c) || !fits(c, region, &c->stored))) return false;
   const ooc_metadata *stored = &c->stored;
+  if (!c->is_local && !c->is_read_only) ooc_remove_leftovers(c->path, !stored->has_working_copy);
   bool has_own_file = c->is_local && stored->layout == OOC_PER_PROCESSOR && !stored->is_row_major && ooc_same_owners(&c->local, &stored->distribution);
   bool is_whole = !c->is_local || ooc_job()->size == 1;
   bool is_direct = has_own_file || (is_whole && is_in_order(stored));
@@ -102,16 +100,11 @@ static bool prepare(ooc_connection *c, const ooc_region *region) {
     return open_data(c, name, 0);
   }
   c->is_staged = true;
-  if (stored->has_working_copy && !c->is_read_only) { /* the files may be of either layout by now */
-    c->is_rewritten = true;
-    ooc_remove_files(c->path, NEW, &c->wanted);
-  } else if (c->is_rewritten && !ooc_may_create(c->path, &c->wanted, stored)) {
-    return false;
-  }
-  if (c->is_rewritten && !ooc_create_files(c->path, NEW, &c->wanted)) return false;
-  sprintf(name, "%s.work", c->path);
+  c->is_rewritten |= stored->has_working_copy && !c->is_read_only; /* some files may be missing */
+  if (c->is_rewritten && !(ooc_may_create(c->path, &c->wanted, stored) && ooc_create_files(c->path, OOC_NEW, &c->wanted))) return false;
+  sprintf(name, "%s" OOC_WORK, c->path);
   if (stored->has_working_copy ? open_data(c, name, 0) : make_working_copy(c, name, ooc_total_bytes(region->shape))) return true;
-  if (c->is_rewritten) ooc_remove_files(c->path, NEW, &c->wanted);
+  if (c->is_rewritten) ooc_remove_files(c->path, OOC_NEW, &c->wanted);
   return false;
 }
 
@@ -153,10 +146,14 @@ bool ooc_store(ooc_connection *c) {
   if (syncs && fdatasync(c->data)) return ooc_fail("cannot write %s: %s", c->path, strerror(errno));
   if (syncs && c->stitches) return ooc_sync_files(c->path, &c->stored);
   if (!c->is_rewritten) return !c->is_staged || transfer(c, "", &c->stored, true);
-  if (!transfer(c, NEW, &c->wanted, true) || !ooc_replace_files(c->path, NEW, &c->wanted, &c->stored)) return false;
+  if (!transfer(c, OOC_NEW, &c->wanted, true)) return false;
+  /* The data is on the disk twice by now. In this order, the metadata names every data file that exists. */
   ooc_sync_directory(c->path);
+  ooc_remove_files(c->path, "", &c->stored);
   c->wanted.has_working_copy = true;
   c->wanted.is_scratch = c->stored.is_scratch;
   ooc_copy_metadata(&c->stored, &c->wanted);
+  if (!ooc_take_turn(c) || !ooc_write_metadata(c) || !ooc_rename_files(c->path, &c->stored)) return false;
+  ooc_sync_directory(c->path);
   return true;
 }
