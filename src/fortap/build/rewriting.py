@@ -1,4 +1,7 @@
-"""Runs the passes over files, and gives their new text."""
+"""Runs the passes over files, and gives their new text.
+
+A pass is imported only if it runs: the launcher starts once for each file.
+"""
 
 import os
 from collections.abc import Mapping
@@ -9,10 +12,7 @@ from fortap.capture.frontends.ser.calls import Options
 from fortap.capture.frontends.ser.expand import expand
 from fortap.capture.instrument import Build, Duties, add_capture
 from fortap.errors import say
-from fortap.memory.instrument import Omission, add_memory
 from fortap.model.types import Types
-from fortap.outofcore.instrument import add_out_of_core
-from fortap.parallel import process_map
 from fortap.rewrite.changes import Changes
 from fortap.rewrite.defines import defines_guard
 from fortap.rewrite.edits import Insert, Place
@@ -43,6 +43,8 @@ def rewrite_all(
     if len(duties) < _PARALLEL_FROM or not (settings.profiles_memory or build.out_of_core):
         results = list(map(_rewrite, duties))
     else:
+        from fortap.parallel import process_map
+
         results = process_map(_rewrite, list(duties), "instrumenting")
     omissions = [omission for _, found in results for omission in found]
     for omission in omissions[:_MOST_WARNINGS]:
@@ -52,13 +54,17 @@ def rewrite_all(
     return {path: result for path, (result, _) in zip(duties, results, strict=True) if result}
 
 
-def _rewrite(path: str) -> tuple[Rewritten | None, list[Omission]]:
+def _rewrite(path: str) -> tuple[Rewritten | None, list[str]]:
     duties, types, settings, build = _inherited
     changes, omissions = Changes(), []
     if build.out_of_core:  # first: the other passes describe the arrays that it allocates
+        from fortap.outofcore.instrument import add_out_of_core
+
         add_out_of_core(changes, path, types)
     if settings.profiles_memory:
-        omissions = add_memory(changes, path, types, settings).omissions
+        from fortap.memory.instrument import add_memory
+
+        omissions = list(map(str, add_memory(changes, path, types, settings).omissions))
     if (own := duties[path]) is not None:
         add_capture(changes, path, own, types, settings, build)
     elif not changes.touched:

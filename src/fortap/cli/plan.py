@@ -8,13 +8,13 @@ from fortap.capture.targets import doubts_of
 from fortap.cli.passes import pass_options
 from fortap.cli.printing import json_option, print_json
 from fortap.errors import counted, say
-from fortap.memory.instrument import add_memory
-from fortap.outofcore.instrument import add_out_of_core
 from fortap.rewrite.changes import Changes
 from fortap.tables import table
 
 
 def _memory(job: Job) -> dict[str, list[dict[str, Any]]]:
+    from fortap.memory.instrument import add_memory
+
     found = [add_memory(Changes(), s.path, job.types, job.settings) for s in job.program.index]
     return {
         "regions": [
@@ -31,6 +31,8 @@ def _memory(job: Job) -> dict[str, list[dict[str, Any]]]:
 
 
 def _out_of_core(job: Job) -> list[dict[str, Any]]:
+    from fortap.outofcore.instrument import add_out_of_core
+
     return [
         {"name": f"{a.scope.name}::{a.symbol.name}", "storage": a.file}
         | {"file": a.where.path, "line": a.where.line}

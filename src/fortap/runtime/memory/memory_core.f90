@@ -28,7 +28,8 @@ module fortap_memory_1
   type mold
     class(*), pointer :: object => null()
   end type
-  type(mold) :: molds(16384)
+  integer(c_int64_t), parameter :: most_molds = 4096
+  type(mold), allocatable :: molds(:)
 
   interface
     ! 0 if the type has a mold already, or there is no room.
@@ -178,8 +179,9 @@ contains
     character(kind=c_char), intent(in) :: site(*)
     class(*), target :: object
     integer(c_int64_t) :: number
-    number = new_mold(site, size(molds, kind=c_int64_t))
+    number = new_mold(site, most_molds)
     if (number == 0) return
+    if (number == 1) allocate (molds(most_molds))
     molds(number)%object => object
     call mold_is_ready(number)
   end subroutine
