@@ -1,7 +1,6 @@
 """Which variables and components a memory profile follows."""
 
 import functools
-from collections.abc import Iterator
 from typing import NamedTuple
 
 from fortap.cache import short_hash
@@ -59,30 +58,18 @@ def data_of(scope: Scope, symbol: Symbol, types: Types, reference: str) -> Data 
     )
 
 
-def _components(derived: DerivedType, through_pointers: bool) -> Iterator[Symbol]:
-    """At any depth."""
-    pending, seen = [derived], {derived}
-    for owner in (owner for current in pending for owner in current.lineage):
-        for symbol in owner.components.values():
-            yield symbol
-            inner = owner.types.of(owner.scope, symbol.type)
-            if inner and inner not in seen and (through_pointers or not symbol.has("pointer")):
-                seen.add(inner)
-                pending.append(inner)
-
-
 @functools.lru_cache(maxsize=1 << 14)
 def holds_arrays(derived: DerivedType, allocatable: bool = False) -> bool:
     """With `allocatable`, only those that a copy of an object allocates."""
     return any(
         (symbol.bounds or (symbol.type and symbol.type.category == "class"))
         and (symbol.has("allocatable") or not allocatable)
-        for symbol in _components(derived, through_pointers=not allocatable)
+        for symbol in derived.nested_components(through_pointers=not allocatable)
     )
 
 
 def has_component(derived: DerivedType, names: list[str]) -> bool:
-    return any(symbol.name in names for symbol in _components(derived, through_pointers=False))
+    return any(symbol.name in names for symbol in derived.nested_components(through_pointers=False))
 
 
 def type_reference(derived: DerivedType | None) -> str:

@@ -47,9 +47,8 @@ class Describer(Speller):
         whole = part = data.reference
         if data.rank == 0:
             return [*self._dynamic_type(data, whole), self.call("object", *site, whole)]
-        as_int = f"kind={self.name('int')}"
-        lower = self.intrinsic("lbound", whole, as_int)
-        first = [self.intrinsic("lbound", whole, str(d + 1), as_int) for d in range(data.rank or 0)]
+        lower = self.inquiry("lbound", whole)
+        first = self.lower_bounds(whole, data.rank or 0)
         if data.is_assumed_size:
             part = f"{whole}({':, ' * (len(first) - 1)}{first[-1]}:{first[-1]})"
         if data.category not in ("type", "class"):
@@ -62,12 +61,12 @@ class Describer(Speller):
                 f"{index} + 1" if at == d else index for at, index in enumerate(first)
             )
             step = self.call("step", self.constant(d + 1), f"{whole}({second})")
-            lines += if_(f"{self.intrinsic('size', whole, str(d + 1), as_int)} > 1", [step])
-        extents = self.intrinsic("shape", part, as_int)
+            lines += if_(f"{self.inquiry('size', whole, str(d + 1))} > 1", [step])
+        extents = self.inquiry("shape", part)
         element = f"{whole}({', '.join(first)})"
         lines += self._dynamic_type(data, element)
         lines.append(self.call("object", *site, element, lower, extents))
-        return if_(f"{self.intrinsic('size', part, as_int)} > 0", lines)
+        return if_(f"{self.inquiry('size', part)} > 0", lines)
 
     def _dynamic_type(self, data: Data, element: str) -> list[str]:
         return [self.call("dynamic", element)] if data.category == "class" else []

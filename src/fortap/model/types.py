@@ -66,6 +66,17 @@ class DerivedType:
         """Its own, without those that it inherits."""
         return self._body[0]
 
+    def nested_components(self, through_pointers: bool) -> Iterator[Symbol]:
+        """At any depth, inherited ones first."""
+        pending, seen = [self], {self}
+        for owner in (owner for current in pending for owner in reversed(current.lineage)):
+            for symbol in owner.components.values():
+                yield symbol
+                inner = owner.types.of(owner.scope, symbol.type)
+                if inner and inner not in seen and (through_pointers or not symbol.has("pointer")):
+                    seen.add(inner)
+                    pending.append(inner)
+
     def is_accessible(self, component: str, scope: Scope) -> bool:
         symbol, end = self.components[component], (self.unit.contains or self.unit.last).index
         if self.scope.outermost is scope.outermost or symbol.has("public"):

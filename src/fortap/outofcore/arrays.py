@@ -9,8 +9,9 @@ from fortap.model.expressions import names_in
 from fortap.model.scope import Scope
 from fortap.model.symbols import Symbol
 from fortap.model.types import DerivedType, Types
+from fortap.outofcore import MAX_RANK
 from fortap.outofcore.directives import Clause, directives_of
-from fortap.outofcore.mapping import MAX_RANK, Mapping, mapping_of
+from fortap.outofcore.mapping import Mapping, mapping_of
 from fortap.source.directives import directives
 
 _REFUSED = {
@@ -50,17 +51,8 @@ class Array(NamedTuple):
 
     @property
     def has_defaults(self) -> bool:
-        return any(symbol.initialised_in for _, symbol, _ in components(self.derived))
-
-
-def components(derived: DerivedType | None) -> list[tuple[DerivedType, Symbol, DerivedType | None]]:
-    """At any depth: the type that declares each, and its own type if that is derived."""
-    found, pending = [], [derived] if derived else []
-    for owner in (owner for each in pending for owner in reversed(each.lineage)):
-        for symbol in owner.components.values():
-            found.append((owner, symbol, inner := owner.types.of(owner.scope, symbol.type)))
-            pending += [inner] if inner and inner not in pending else []
-    return found
+        parts = self.derived.nested_components(through_pointers=True) if self.derived else ()
+        return any(symbol.initialised_in for symbol in parts)
 
 
 def _objection(scope: Scope, symbol: Symbol, derived: DerivedType | None) -> tuple[str, str] | None:
@@ -76,7 +68,7 @@ def _objection(scope: Scope, symbol: Symbol, derived: DerivedType | None) -> tup
         return "BIND(C), which fixes its storage", "Pass it to C as an argument."
     if declared.category == "class":
         return "polymorphic, so its elements have no fixed form", "Declare it with TYPE."
-    for _, component, _ in components(derived):
+    for component in derived.nested_components(through_pointers=True) if derived else ():
         if component.has("allocatable", "pointer"):
             return (
                 f"of a type whose {component.name} is an address, which no file can hold",

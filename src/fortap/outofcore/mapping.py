@@ -6,10 +6,10 @@ from typing import NamedTuple
 from fortap.errors import suggestion
 from fortap.model.expressions import names_in
 from fortap.model.scope import Scope
+from fortap.outofcore import MAX_RANK
 from fortap.outofcore.directives import Clause, directives_of
 from fortap.source.spelling import NAME, flatten, split_commas
 
-MAX_RANK = 7
 _FORMAT = re.compile(r"\*|(block|cyclic)(?:\((.+)\))?")
 
 

@@ -168,7 +168,7 @@ class Statements:
             return otherwise
         if not symbols[0].has("allocatable") or name in operands:
             return if_(f".not. {done}", otherwise)
-        bounds = [writer.intrinsic("size", *size, f"kind={writer.name('int')}") for size in sizes]
+        bounds = [writer.inquiry("size", *size) for size in sizes]
         made = (
             writer.allocating(array, name, bounds, self.cursor.where)
             if array

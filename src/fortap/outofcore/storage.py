@@ -76,8 +76,7 @@ class Storage(Speller):
         return f"call {about_procedure(array)}()"
 
     def _first(self, reference: str, rank: int) -> str:
-        kind = f"kind={self.name('int')}"
-        lower = (self.intrinsic("lbound", reference, str(d + 1), kind) for d in range(rank))
+        lower = self.lower_bounds(reference, rank)
         return f"{reference}({', '.join(lower)})" if rank else reference
 
     def _type(self, reference: str, category: str) -> list[str]:
@@ -100,7 +99,7 @@ class Storage(Speller):
                 if inner and not rank:
                     yield from self._components(inner, reference, f"{path}{name}%")
                     continue
-                shape = self.intrinsic("shape", reference, f"kind={self.name('int')}")
+                shape = self.inquiry("shape", reference)
                 about = (
                     *self._type(reference, declared.category),
                     self._first(reference, rank),
@@ -114,26 +113,24 @@ class Storage(Speller):
         """Ties an allocated array to its file, now or at the OPEN. `name` is its name here."""
         if not array.file:
             return []
-        kind, first = f"kind={self.name('int')}", self._first(name, array.rank)
-        bounds = (self.intrinsic(inquiry, name, kind) for inquiry in ("lbound", "shape"))
+        first = self._first(name, array.rank)
+        bounds = (self.inquiry(inquiry, name) for inquiry in ("lbound", "shape"))
         elements = [self.call("first", first)]
         elements += self._components(array.derived, first, "") if array.derived else ()
         site = self._identity(array), self.site(where), self.constant(values)
         return [
             self.about(array),
             self.call("describe", *self._type(name, array.category), *bounds),
-            *if_(f"{self.intrinsic('size', name, kind)} > 0", elements),
+            *if_(f"{self.inquiry('size', name)} > 0", elements),
             self.call("place", *site, *self.flag("has_stat", has_stat)),
         ]
 
     def placing_again(self, array: Array, name: str, where: Location) -> list[str]:
         """After a statement that may have given it other storage, and most often has not."""
-        kind, first = f"kind={self.name('int')}", self.call("first", self._first(name, array.rank))
-        has_moved = self.function(
-            "has_moved", self._identity(array), self.intrinsic("shape", name, kind)
-        )
+        first = self.call("first", self._first(name, array.rank))
+        has_moved = self.function("has_moved", self._identity(array), self.inquiry("shape", name))
         return [
-            *if_(f"{self.intrinsic('size', name, kind)} > 0", [first]),
+            *if_(f"{self.inquiry('size', name)} > 0", [first]),
             *if_(has_moved, self.placing(array, name, where, ASSIGNED_VALUES)),
         ]
 

@@ -92,6 +92,13 @@ class Speller:
     def integer(self, code: str) -> str:
         return self.intrinsic("int", code, self.name("int"))
 
+    def inquiry(self, name: str, *arguments: str) -> str:
+        """SIZE, SHAPE or LBOUND, in the runtime's kind."""
+        return self.intrinsic(name, *arguments, f"kind={self.name('int')}")
+
+    def lower_bounds(self, reference: str, rank: int) -> list[str]:
+        return [self.inquiry("lbound", reference, str(d + 1)) for d in range(rank)]
+
     def point(self, address: str, pointer: str, *shape: str) -> str:
         self.points = True
         return f"call {self.prefix}point({', '.join([address, pointer, *shape])})"

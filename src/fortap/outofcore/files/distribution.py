@@ -13,7 +13,7 @@ from fortap.errors import FortapError
 if TYPE_CHECKING:
     from numpy.typing import NDArray
 
-MAX_RANK, MAX_PROCESSORS = 7, 16384
+MAX_PROCESSORS = 16384
 
 
 def _sum_of_floors(count: int, modulus: int, step: int, start: int) -> int:

@@ -8,7 +8,8 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from fortap.errors import FortapError, Location
-from fortap.outofcore.files.distribution import MAX_PROCESSORS, MAX_RANK, Distribution, Spread
+from fortap.outofcore import MAX_RANK
+from fortap.outofcore.files.distribution import MAX_PROCESSORS, Distribution, Spread
 
 VERSION, SUFFIX = 1, ".metadata"
 LAYOUTS = ("global", "sections", "per_processor")

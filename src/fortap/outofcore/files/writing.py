@@ -11,8 +11,9 @@ from numpy.typing import DTypeLike
 
 from fortap import cache
 from fortap.errors import FortapError, Location
+from fortap.outofcore import MAX_RANK
 from fortap.outofcore.files.array import PIECE, OutOfCoreArray, box_sides, boxes
-from fortap.outofcore.files.distribution import MAX_RANK, Distribution, distribute
+from fortap.outofcore.files.distribution import Distribution, distribute
 from fortap.outofcore.files.metadata import LAYOUTS, SUFFIX, Metadata
 from fortap.outofcore.files.types import type_of
 

@@ -24,7 +24,6 @@ class Writer(Speller):
 
     def _value(self, item: Value) -> list[str]:
         name, traits, data = literal(item.name), "hidden" * item.hidden, item.reference
-        as_int = f"kind={self.name('int')}"
         bounds = [
             self.intrinsic("lbound", b[0], str(b[1])) if isinstance(b, tuple) else b
             for b in item.lower
@@ -34,14 +33,14 @@ class Writer(Speller):
             # The compiler would pass a copy, which is not on the device. Its elements are.
             alias = f"{self.prefix}section"
             index = (f"{self.name('index')}({d}) - ({low}) + 1" for d, low in enumerate(bounds, 1))
-            about = literal(f"class {traits}"), "''", *lower, self.intrinsic("shape", alias, as_int)
+            about = literal(f"class {traits}"), "''", *lower, self.inquiry("shape", alias)
             probe = while_(
                 self.function("probing"), [self.call("element", f"{alias}({', '.join(index)})")]
             )
             body = indented([self.call("object", name, *about), *probe])
             return [f"associate ({alias} => {data})", *body, "end associate"]
         if item.is_whole:
-            lower = [self.intrinsic("lbound", data, as_int)]
+            lower = [self.inquiry("lbound", data)]
         return [self.call("value", name, literal(traits), data, *lower)]
 
     def describe(self, item: Field) -> list[str]:
@@ -62,8 +61,7 @@ class Writer(Speller):
             .strip()
         )
         name, data, rank = literal(item.name), item.reference + item.inside, item.rank
-        as_int = f"kind={self.name('int')}" if rank != 0 else ""
-        lower = [self.intrinsic("lbound", data, as_int)] if rank != 0 else []
+        lower = [self.inquiry("lbound", data)] if rank != 0 else []
         if item.extent and rank:
             first = self.intrinsic("lbound", data, str(rank))
             section = f"{data}({':, ' * (rank - 1)}{first}:{first})"
@@ -83,7 +81,7 @@ class Writer(Speller):
                 self.call("object", name, traits, literal(item.derived)),
                 self.call(element, data),
             ]
-        extents = self.intrinsic("shape", section, as_int)
+        extents = self.inquiry("shape", section)
         index = ", ".join(f"{self.name('index')}({d})" for d in range(1, rank + 1))
         probe = while_(self.function("probing"), [self.call(element, f"{data}({index})")])
         return [self.call("object", name, traits, literal(item.derived), *lower, extents), *probe]
