@@ -1,12 +1,13 @@
-"""Long work over many files: on all cores, with a counter if someone is watching."""
+"""Long work over many files, on all cores."""
 
 import os
 import signal
-import sys
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from multiprocessing import get_context
 from typing import TypeVar
+
+from fortap.progress import with_progress
 
 Job = TypeVar("Job")
 Result = TypeVar("Result")
@@ -17,18 +18,6 @@ _MOST_WORKERS = 16  # login nodes are shared
 def worker_count() -> int:
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     return min(cores or 1, _MOST_WORKERS)
-
-
-def with_progress(items: Iterable[Result], total: int, title: str) -> Iterator[Result]:
-    if not sys.stderr.isatty():
-        yield from items
-        return
-    try:
-        for done, item in enumerate(items, 1):
-            print(f"fortap: {title} {done}/{total}\r", end="", file=sys.stderr, flush=True)
-            yield item
-    finally:
-        print("\x1b[K", end="", file=sys.stderr, flush=True)
 
 
 def process_map(work: Callable[[Job], Result], jobs: Sequence[Job], title: str) -> list[Result]:

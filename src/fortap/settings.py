@@ -14,6 +14,7 @@ ACCESS_MODES = ("exact", "sampled")
 
 _NAME = r"[A-Za-z][\w$]{0,62}"
 _ROUTINE = rf"(?:::)?{_NAME}(?:::{_NAME})*"
+_ROUTINES = r"(?:::)?[A-Za-z*?][\w$*?]{0,62}(?:::[A-Za-z*?][\w$*?]{0,62})*"
 _RANGE = re.compile(r" *(\d{1,18}) *(?:- *(\d{0,18}) *(?:: *(\d{1,18}) *)?)?", re.A)
 
 
@@ -55,6 +56,10 @@ class Settings(NamedTuple):
         return bool(self.routine or self.granule)
 
     @property
+    def sweeps(self) -> bool:
+        return any(map(is_pattern, self.routine))
+
+    @property
     def captures_stencils(self) -> bool:
         return self.stencils or bool(self.stencil_package)
 
@@ -89,8 +94,19 @@ def from_plain_fields(fields: tuple[Any, ...]) -> Settings:
     return settings._replace(**named)
 
 
+def is_pattern(request: str) -> bool:
+    return "*" in request or "?" in request
+
+
 def names_routine(request: str, qualified: str) -> bool:
-    return f"::{qualified}" == request or f"::{qualified}".endswith(f"::{request}")
+    if not is_pattern(request):
+        return f"::{qualified}" == request or f"::{qualified}".endswith(f"::{request}")
+    from fnmatch import fnmatchcase
+
+    wanted, parts = request.split("::"), ["", *qualified.split("::")]
+    return len(wanted) < len(parts) + (not wanted[0]) and all(
+        map(fnmatchcase, reversed(parts), reversed(wanted))
+    )
 
 
 def _selection(key: str, text: str, lowest: int) -> str:
@@ -177,8 +193,9 @@ def _value(key: str, given: object, base: str) -> object:
         )
     if key == "routine":
         for text in texts:
-            if not re.fullmatch(_ROUTINE, text.strip(), re.A):
-                raise FortapError(f"{text!r} is not a routine's name", "Give NAME or MODULE::NAME.")
+            if not re.fullmatch(_ROUTINES, text.strip(), re.A):
+                remedy = "Give NAME or MODULE::NAME; * and ? match within a name."
+                raise FortapError(f"{text!r} is not a routine's name", remedy)
         return tuple(dict.fromkeys(text.strip().lower() for text in texts))
     if len(texts) != 1 or not texts[0] or "\0" in texts[0]:
         raise FortapError(f"{key} must be one string that is not empty")

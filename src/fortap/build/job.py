@@ -11,7 +11,7 @@ from fortap.build.runtime import SER_MODULES
 from fortap.capture.frontends.stencil.planning import all_stencils, stencil_warnings
 from fortap.capture.frontends.stencil.regions import Stencil
 from fortap.capture.instrument import Build, Duties, duties_for
-from fortap.capture.targets import Target, all_targets, warnings_for
+from fortap.capture.targets import Refused, Target, all_targets, warnings_for
 from fortap.errors import FortapError, say, suggestion
 from fortap.memory.selection import matching
 from fortap.model.program import Program
@@ -37,6 +37,7 @@ class Job(NamedTuple):
     names: dict[str, str]  # of each source file, below its SOURCE
     types: Types
     targets: list[Target]
+    refused: Refused
     stencils: Sequence[Stencil] = ()
 
     @property
@@ -45,7 +46,7 @@ class Job(NamedTuple):
 
     def warn(self) -> None:
         for warning in [
-            *warnings_for(self.targets, self.program),
+            *warnings_for(self.targets, self.refused, self.program),
             *stencil_warnings(self.stencils),
         ]:
             say(warning)
@@ -99,7 +100,7 @@ def job_for(
     if not names:
         raise FortapError("no Fortran sources", "Name the files, or directories that hold them.")
     program = Program(names.keys, compiler, read_flags(words, detect_directives=True))
-    return Job(settings, words, names, Types(program), [])
+    return Job(settings, words, names, Types(program), [], {})
 
 
 def _check_serializes(job: Job, remedy: str) -> None:
@@ -154,6 +155,5 @@ def plan_job(
     elif not settings.captures and not job.program.has_out_of_core:
         _check_serializes(job, remedy.replace(", --stencils or --ser", " or --stencils"))
     stencils = all_stencils(job.types, settings) if settings.captures_stencils else []
-    return job._replace(
-        targets=all_targets(Analysis(job.types), settings, stencils), stencils=stencils
-    )
+    targets = all_targets(Analysis(job.types), settings, stencils, job.refused)
+    return job._replace(targets=targets, stencils=stencils)

@@ -19,7 +19,7 @@ from fortap.build.roster import Roster, may_hold_target
 from fortap.build.runtime import Runtime, runtime_for, sources_digest
 from fortap.capture.frontends.stencil.planning import Planner, stencil_warnings
 from fortap.capture.instrument import Build, Duties
-from fortap.capture.targets import targets_in, warnings_for
+from fortap.capture.targets import Refused, targets_in, warnings_for
 from fortap.errors import FortapError, say
 from fortap.memory.selection import is_excluded
 from fortap.model.program import Program
@@ -66,17 +66,18 @@ def _rewrite(
     build = Build(
         _recorded_flags(command, program.flags), _plan_id(settings), out_of_core=out_of_core
     )
-    targets = {}
+    targets, refused = {}, Refused()
     for path in paths:
         try:
             program.source(path)
-        except FortapError:
+        except FortapError as error:
             if _must_be_read(path, settings, command.flags):
                 raise
+            refused |= {path: error} if settings.sweeps else {}
             continue  # the compiler may well accept it, and the link checks what is missing
-        targets[path] = targets_in(analysis, path, settings)
+        targets[path] = targets_in(analysis, path, settings, refused)
     planned = [target for found in targets.values() for target in found]
-    for warning in warnings_for(planned, program) if planned else ():
+    for warning in warnings_for(planned, refused, program) if planned or refused else ():
         say(warning)
     planner = Planner(analysis.types, settings)
     stencils = {

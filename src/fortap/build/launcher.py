@@ -138,6 +138,7 @@ def launch(words: list[str]) -> int:
             s
             for s in command.sources
             if s in candidates
+            or settings.sweeps
             or stem_of(s) in roster.stems
             or may_hold_target(s, settings, command.flags)
             or may_be_main(s)

@@ -22,7 +22,8 @@ from fortap.errors import FortapError, Location
 from fortap.model.index import Summary
 from fortap.model.program import Program
 from fortap.model.scope import MISSING_MODULE_REMEDY
-from fortap.parallel import with_progress, worker_count
+from fortap.parallel import worker_count
+from fortap.progress import with_progress
 from fortap.source.compiler import c_compiler, check, execute
 from fortap.source.flags import arguments
 

@@ -101,7 +101,7 @@ def _make_roster(program: Program, settings: Settings) -> Roster:
     paths = [path for found in defined.values() for path, _ in found]
     for path in dict.fromkeys([*paths, *granule_paths(program, settings)]):
         with contextlib.suppress(FortapError):
-            targets += targets_in(analysis, path, settings)
+            targets += targets_in(analysis, path, settings, {})
     owners = {owner for target in targets for owner in target.region.owners}
     homes = [owner.path for owner in owners] + program.mains
     for unit in {owner.unit for owner in owners}:

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from fortap import cache
 from fortap.build.command import Command
-from fortap.settings import Settings
+from fortap.settings import Settings, is_pattern
 from fortap.source.flags import Flags, read_flags
 from fortap.source.search import may_define
 from fortap.source.text import read_text
@@ -34,8 +34,9 @@ def stem_of(path: str) -> str:
 
 
 def may_hold_target(path: str, settings: Settings, flags: Flags) -> bool:
-    names = [request.rpartition("::")[2] for request in settings.routine]
-    return stem_of(path) in map(stem_of, settings.granule) or may_define(path, names, flags)
+    names = [request.rpartition("::")[2] for request in settings.routine if not is_pattern(request)]
+    is_granule = stem_of(path) in map(stem_of, settings.granule)
+    return is_granule or (bool(names) and may_define(path, names, flags))
 
 
 def remember_preprocessing(command: Command) -> None:

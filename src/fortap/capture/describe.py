@@ -8,7 +8,7 @@ from fortap.capture.backends.native.replay import obstacle
 from fortap.capture.frontends.members import member
 from fortap.capture.frontends.state import State
 from fortap.capture.frontends.stencil.regions import Stencil
-from fortap.capture.plan import Field, LeftOut, Region, Savepoint, Test, leaves
+from fortap.capture.plan import OWNERS_EXTENTS, Field, LeftOut, Region, Savepoint, Test, leaves
 from fortap.capture.targets import Target
 from fortap.model.scope import Scope
 from fortap.model.symbols import Symbol
@@ -58,9 +58,10 @@ def _field(
         "(..)" if field.rank is None else f"({','.join(':' * field.rank)})" if field.rank else ""
     )
     guards = [f"{test.inquiry}({test.reference})" for test in tests]
+    extent = "that of the array passed" if field.extent in OWNERS_EXTENTS else field.extent
     remarks = [
         *(f"if {guard}" for guard in guards),
-        *filter(None, [field.extent and f"last extent {field.extent}", remark]),
+        *filter(None, [extent and f"last extent {extent}", remark]),
     ]
     declared = f"{field.type}({field.declared})" if field.derived else field.type
     return {
@@ -68,7 +69,7 @@ def _field(
         "type": declared,
         "rank": field.rank,
         "guards": guards,
-        "extent": field.extent or None,
+        "extent": extent or None,
         "summary": ", ".join([f"{declared} {shape}".strip(), *remarks]),
         "why": why,
     }
@@ -154,7 +155,7 @@ def _region(region: Region, settings: Settings) -> dict[str, Any]:
 
 
 def describe(target: Target, settings: Settings) -> dict[str, Any]:
-    routine, region, state = target
+    routine, region, state, _ = target
     notes = list(region.notes)
     if state.usage.does_io:
         notes.append(

@@ -15,7 +15,7 @@ from fortap.capture.backends.native.plans import links, marker, plan_procedure
 from fortap.capture.backends.native.replay import obstacle, replay_code
 from fortap.capture.backends.native.savepoints import capture_hook, stencil_code
 from fortap.capture.backends.native.writer import Writer
-from fortap.capture.frontends.granule import given_for
+from fortap.capture.frontends.granule import extents_for
 from fortap.capture.frontends.stencil.regions import Stencil
 from fortap.capture.plan import Region
 from fortap.capture.targets import Target
@@ -99,7 +99,7 @@ class _File:
         self.changes.external += marker(symbols.owner_symbol("saved", scope.name))
 
     def add_target(self, target: Target) -> None:
-        routine, region, state = target
+        routine, region, state, _ = target
         settings, plan_id, scope = self.settings, self.build.plan_id, routine.scope
         has_state = bool(region.owners or settings.exclude or state.host_variables)
         site = self._site(region, scope, region, has_state)
@@ -117,11 +117,8 @@ class _File:
             gaps="\n".join(f"{name} ({why})" for name, why in list(state.gaps.items())[:10]),
             does_io="yes" if state.usage.does_io else "",
             communicates="yes" if region.communicates else "",
-            extent="\n".join(
-                f"{k}={code}"
-                for k, code in given_for(routine, settings.extent).items()
-                if any(s.name == k and s.takes_extent for s in routine.arguments)
-            ),
+            extent="\n".join(f"{k}={code}" for k, code in extents_for(routine, settings).items()),
+            open_ended="\n".join(s.name for s in routine.arguments if s.takes_extent),
             all_components="yes" if settings.all_components else "",
             include="\n".join(p for p in settings.include if p in state.matched),
             exclude="\n".join(p for p in settings.exclude if p in state.matched),
@@ -203,7 +200,7 @@ class _File:
             self.changes.external += own.procedure(name, declarations, body, external=False)
             code.append(f"call {name}()")
         code.append(writer.call("main", literal(symbols.MAIN_MARK)))
-        for routine, region, state in targets:
+        for routine, region, state, _ in targets:
             if routine.scope.host is main and not obstacle(routine, region):
                 inner = Writer(routine.scope, may_change=True)
                 declarations, body = replay_code(inner, region, state)

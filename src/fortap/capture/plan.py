@@ -10,6 +10,9 @@ from dataclasses import dataclass
 from fortap.errors import Location
 from fortap.model.usage import Selection
 
+# Extents that a memory profile supplies. The second is 1 for an array that it does not know.
+BY_OWNER, BY_OWNER_OR_ONE = OWNERS_EXTENTS = "*", "*:1"
+
 
 @dataclass(frozen=True)
 class Test:

@@ -1,5 +1,6 @@
 """Which routines the settings ask for, and the plan for each."""
 
+import functools
 import os
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -8,20 +9,24 @@ from fortap.capture.frontends.granule import given_for, is_granule_routine, plan
 from fortap.capture.frontends.state import State
 from fortap.capture.frontends.stencil.regions import Stencil
 from fortap.capture.plan import LeftOut, Region, leaves
-from fortap.errors import FortapError, Location, suggestion
+from fortap.errors import FortapError, Location, counted, suggestion
 from fortap.model.index import Definition
 from fortap.model.program import Program
 from fortap.model.routine import Routine
 from fortap.model.usage import Analysis
-from fortap.settings import Settings, names_routine
+from fortap.progress import with_progress
+from fortap.settings import Settings, is_pattern, names_routine
 
 _MOST_WARNINGS = 3
+
+Refused = dict[str, FortapError]  # routines and files that only a pattern asks for, and why not
 
 
 class Target(NamedTuple):
     routine: Routine
     region: Region
     state: State
+    is_named: bool = True  # not merely matched by a pattern
 
     def warnings(self) -> list[str]:
         contents = self.region.start.contents + self.region.end.contents
@@ -47,15 +52,24 @@ def doubts_of(program: Program) -> list[str]:
     ]
 
 
-def warnings_for(targets: Sequence[Target], program: Program) -> list[str]:
-    return [warning for target in targets for warning in target.warnings()] + doubts_of(program)
+def warnings_for(targets: Sequence[Target], refused: Refused, program: Program) -> list[str]:
+    warnings = [warning for target in targets if target.is_named for warning in target.warnings()]
+    warnings += [
+        f"warning: passed over {name}: {error.where}: {error.cause}"
+        for name, error in refused.items()
+    ]
+    if partial := sum(not target.is_named and bool(target.warnings()) for target in targets):
+        warnings.append(
+            f"warning: data is left out for {counted(partial, 'routine')}; `fortap plan` says which"
+        )
+    return warnings + doubts_of(program)
 
 
 def _is_granule(path: str, settings: Settings) -> bool:
     return os.path.realpath(path) in map(os.path.realpath, settings.granule)
 
 
-def targets_in(analysis: Analysis, path: str, settings: Settings) -> list[Target]:
+def targets_in(analysis: Analysis, path: str, settings: Settings, refused: Refused) -> list[Target]:
     """The launcher's view: one file, which may well hold none."""
     program = analysis.types.program
     routines = program.routines_in(path)
@@ -71,34 +85,45 @@ def targets_in(analysis: Analysis, path: str, settings: Settings) -> list[Target
             "Name its routines with --routine.",
             Location(path),
         )
-    targets = []
+    targets, requests = [], _by_last_name(settings.routine)
     for routine in routines:
-        name = routine.scope.unit.qualified(routine.scope.unit.headers[routine.position].name)
-        named = any(names_routine(request, name) for request in settings.routine)
-        if named or (granule and is_granule_routine(routine)):
-            targets.append(Target(routine, *plan_routine(routine, settings, analysis)))
+        own = routine.scope.unit.headers[routine.position].name
+        name = routine.scope.unit.qualified(own)
+        asking = [r for r in (*requests.get(own, ()), *requests["*"]) if names_routine(r, name)]
+        is_named = not all(map(is_pattern, asking)) or (granule and is_granule_routine(routine))
+        try:
+            if asking or is_named:
+                region, state = plan_routine(routine, settings, analysis)
+                targets.append(Target(routine, region, state, is_named))
+        except FortapError as error:
+            if is_named:
+                raise
+            refused[name] = error
     return targets
+
+
+@functools.lru_cache(maxsize=1)
+def _by_last_name(requests: tuple[str, ...]) -> dict[str, list[str]]:
+    """Under `*` for the patterns. A replay may name thousands of routines."""
+    found: dict[str, list[str]] = {"*": []}
+    for request in requests:
+        key = "*" if is_pattern(request) else request.rpartition("::")[2]
+        found.setdefault(key, []).append(request)
+    return found
 
 
 def definitions_of(
     program: Program, requests: Sequence[str]
 ) -> dict[str, list[tuple[str, Definition]]]:
     """For each request, the routines that it names and their files."""
-    by_name: dict[str, list[tuple[str, Definition]]] = {}
+    found: dict[str, list[tuple[str, Definition]]] = {request: [] for request in requests}
+    asking = _by_last_name(tuple(requests))
     for summary in program.index:
-        for definition in summary.definitions:
-            if definition.kind == "routine":
-                by_name.setdefault(definition.name.rpartition("::")[2], []).append(
-                    (summary.path, definition)
-                )
-    return {
-        request: [
-            (p, d)
-            for p, d in by_name.get(request.rpartition("::")[2], [])
-            if names_routine(request, d.name)
-        ]
-        for request in requests
-    }
+        for definition in (d for d in summary.definitions if d.kind == "routine"):
+            for request in (*asking.get(definition.name.rpartition("::")[2], ()), *asking["*"]):
+                if names_routine(request, definition.name):
+                    found[request].append((summary.path, definition))
+    return found
 
 
 def granule_paths(program: Program, settings: Settings) -> list[str]:
@@ -106,12 +131,12 @@ def granule_paths(program: Program, settings: Settings) -> list[str]:
 
 
 def requested_paths(program: Program, settings: Settings) -> list[str]:
-    """Every request must name exactly one routine of the program."""
+    """Every name must stand for exactly one routine of the program, and a pattern for some."""
     paths = granule_paths(program, settings)
     for request, found in definitions_of(program, settings.routine).items():
         if not found:
             raise program.unknown_routine(request)
-        if len(found) > 1:
+        if len(found) > 1 and not is_pattern(request):
             places = [
                 str(d.where) if d.where.path == path else f"{d.where}, through {path}"
                 for path, d in found
@@ -119,15 +144,24 @@ def requested_paths(program: Program, settings: Settings) -> list[str]:
             raise ambiguous(
                 request, [(d.name, place) for (_, d), place in zip(found, places, strict=True)]
             )
-        paths.append(found[0][0])
+        paths += [path for path, _ in found]
     return list(dict.fromkeys(paths))
 
 
 def all_targets(
-    analysis: Analysis, settings: Settings, stencils: Sequence[Stencil] = ()
+    analysis: Analysis, settings: Settings, stencils: Sequence[Stencil], refused: Refused
 ) -> list[Target]:
-    paths = requested_paths(analysis.types.program, settings)
-    targets = [t for path in paths for t in targets_in(analysis, path, settings)]
+    program = analysis.types.program
+    if settings.sweeps:
+        refused |= {summary.path: summary.problem for summary in program.index if summary.problem}
+    paths = requested_paths(program, settings)
+    targets = [
+        target
+        for path in with_progress(paths, len(paths), "planning")
+        for target in targets_in(analysis, path, settings, refused)
+    ]
+    if refused and not targets and not stencils:
+        raise next(reversed(refused.values()))
     _check_settings_are_used([target.routine for target in targets], stencils, settings)
     for option in ("include", "exclude"):
         for pattern in getattr(settings, option):

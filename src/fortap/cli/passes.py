@@ -10,7 +10,7 @@ from fortap.settings import BACKENDS
 Command = TypeVar("Command", bound=Callable[..., Any])
 
 _REPEATABLE = [
-    ("--routine", "NAME", "Capture NAME or MODULE::NAME."),
+    ("--routine", "NAME", "Capture NAME or MODULE::NAME; * matches any."),
     ("--granule", "FILE", "Capture the file's *_init and *_run routines."),
     ("--stencil-package", "PACKAGE", "Match the stencils with the GT4Py programs there."),
     ("--when", "CONDITION", "Only calls for which this Fortran is true."),

@@ -54,8 +54,9 @@ def command(as_json: bool, **options: Any) -> None:
     memory = _memory(job) if job.settings.profiles_memory else None
     arrays = _out_of_core(job) if job.program.has_out_of_core else []
     if as_json:
+        refused = {name: f"{error.where}: {error.cause}" for name, error in job.refused.items()}
         print_json(
-            {"routines": regions, "stencils": stencils, "out_of_core": arrays}
+            {"routines": regions, "refused": refused, "stencils": stencils, "out_of_core": arrays}
             | ({"memory": memory} if memory else {})
         )
         return
@@ -73,6 +74,8 @@ def command(as_json: bool, **options: Any) -> None:
             for o in memory["left_out"]
         ]
         print(*table(rows), sep="\n")
+    for name, error in job.refused.items():
+        print(f"{name}  {error.where}", *table([("refused", error.cause)]), sep="\n")
     for region in (*regions, *stencils):
         print(f"{region['name']}  {region['file']}:{region['line']}")
         rows = [(key, region[key]) for key in ("calls", "when", "rank") if region[key]]

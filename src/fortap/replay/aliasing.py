@@ -158,3 +158,14 @@ def find_links(blocks: Sequence[Block]) -> tuple[dict[Block, Link], list[str]]:
             if any(block.is_movable for block in cluster):
                 _link_cluster(cluster, links, lost)
     return links, lost
+
+
+def fence(blocks: Sequence[Block], links: dict[Block, Link]) -> set[Region]:
+    """Gives arrays of assumed size regions of their own, past which any access faults."""
+    regions = set()
+    for block in blocks:
+        section = section_of(block)
+        if block.is_movable and block.high > block.low and section and block not in links:
+            regions.add(region := Region(block.low, block.high - block.low))
+            links[block] = Link(region, 0, section)
+    return regions

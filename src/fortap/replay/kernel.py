@@ -79,8 +79,11 @@ def _plan(
     job.names[str(driver)] = driver.name
     analysis = Analysis(job.types)
     paths = requested_paths(job.program, settings)
-    job = job._replace(targets=[t for path in paths for t in targets_in(analysis, path, settings)])
-    callees = {scope.source for target in job.targets for scope in target.state.usage.routines}
+    targets = [t for path in paths for t in targets_in(analysis, path, settings, job.refused)]
+    job = job._replace(targets=targets)
+    # The linker asks for a stand-in for MPI only if it has no real one.
+    reached = (scope for target in job.targets for scope in target.state.usage.routines)
+    callees = {scope.source for scope in reached if not re.fullmatch(r"mpi_\w+", scope.name)}
     needed = {*duties_for(job.targets), *(os.path.realpath(source.path) for source in callees)}
     return job, {s.path for s in job.program.index if os.path.realpath(s.path) in needed}
 
@@ -182,6 +185,7 @@ def built_kernel(
             rewritten,
             words + ["-ffunction-sections", "-fdata-sections"] * sections,
             folder,
+            more_flags=lambda path: ["-w"],  # the build has shown them
         )
         # A file that the routines need may hold a main program too, which then starts the replay.
         compiled = objects.with_prerequisites(needed)

@@ -181,8 +181,6 @@ def _report(script: Path) -> dict[str, list[str]]:
 def _ending(status: int, call: Call) -> str:
     how = f"with status {status}" if status >= 0 else f"by a signal ({signal.strsignal(-status)})"
     hints = call.gaps
-    if "does_io" in call.routine.site:
-        hints.append("it does I/O: no unit is open in a replay, and --cwd says where its files are")
     if call.routine.needs_mpi:
         hints.append("only MPI's predefined handles, such as MPI_COMM_WORLD, hold in a replay")
     return "; ".join([f"the program ended {how} before the routine returned", *hints])

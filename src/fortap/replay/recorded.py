@@ -46,7 +46,14 @@ class Call(NamedTuple):
         ]
         lacking += self.routine.listed("gaps")
         more = f" and {len(lacking) - _MOST_NAMES} more" * (len(lacking) > _MOST_NAMES)
-        return [f"not captured: {', '.join(lacking[:_MOST_NAMES])}{more}"] if lacking else []
+        hints = [f"not captured: {', '.join(lacking[:_MOST_NAMES])}{more}"] if lacking else []
+        if names := ", ".join(self.routine.listed("open_ended")):
+            hints.append(f"it may reach past what was captured of {names}; see --extent")
+        if "does_io" in self.routine.site:
+            hints.append(
+                "it does I/O: no unit is open in a replay, and --cwd says where its files are"
+            )
+        return hints
 
     def __str__(self) -> str:
         return str(self.start).replace(self.start.name, self.routine.name, 1)
@@ -121,6 +128,8 @@ def obstacle(group: Sequence[Call]) -> str:
     for name, why in (item for call in group for item in call.start.missing.items()):
         if why == UNKNOWN_TYPE and name.isidentifier():
             return f"the dynamic type of {name} is not one of a module that the plan names"
+        if why.startswith("assumed size") and f"{name}=*" in routine.listed("extent"):
+            return f"{name} was left out: {why}; give --extent {name}=EXPRESSION"
     if routine.needs_mpi and (len(ranks) != routine.mpi_size or ranks != list(range(len(ranks)))):
         return (
             f"it communicates, so this call is needed from all {routine.mpi_size} ranks, "

@@ -2,15 +2,15 @@
 
 The action of an entry is `fixed` (the data is there already), `allocate`, `point` (at DELTA
 bytes into the entry that ANCHOR numbers), `none` (no storage), `memory` (a region to point
-into) or `skip`. CHILDREN is the name that components go by. INITIAL is the hash of its initial
-value in the source. STABLE says that the storage outlives the call.
+into, whose type may be `fenced`) or `skip`. CHILDREN is the name that components go by. INITIAL
+is the hash of its initial value in the source. STABLE says that the storage outlives the call.
 """
 
 import itertools
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from fortap.replay.aliasing import Block, Region, Section, find_links
+from fortap.replay.aliasing import Block, Region, Section, fence, find_links
 from fortap.replay.recorded import Call
 from fortap.store.contents import NO_STORAGE
 from fortap.store.savepoint import Savepoint
@@ -92,6 +92,7 @@ def _inputs(call: Call, offsets: Offsets) -> tuple[list[str], list[str]]:
     ]
     blocks = _blocks(entries)
     links, lost = find_links(list(blocks.values()))
+    fenced = fence([blocks[n] for n in call.routine.listed("open_ended") if n in blocks], links)
     hosts = {link.host for link in links.values()}
     regions = sorted(host for host in hosts if isinstance(host, Region))
     numbers: dict[Block | Region | None, int] = {r: len(entries) + n for n, r in enumerate(regions)}
@@ -110,7 +111,10 @@ def _inputs(call: Call, offsets: Offsets) -> tuple[list[str], list[str]]:
         else:
             action = "none" if not block else "allocate" if "role" in entry else "fixed"
             lines.append(_line(entry, action, stable, offsets))
-    lines += [f"#memory{n} memory - - - {r.size} 0 0 0 1 -1 0" for n, r in enumerate(regions)]
+    lines += [
+        f"#memory{n} memory {'fenced' if r in fenced else '-'} - - {r.size} 0 0 0 1 -1 0"
+        for n, r in enumerate(regions)
+    ]
     return lines, lost
 
 

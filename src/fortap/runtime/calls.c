@@ -9,6 +9,7 @@
 #include <string.h>
 
 enum { MOST_GRIDS = 100 }; /* by default; a `jg` with more values is some other index */
+enum { MOST_LISTED = 20 }; /* routines in the closing message */
 
 typedef struct site {
   struct site *next;
@@ -303,16 +304,32 @@ void fortap_start(void) {
   if (fortap_link_all) fortap_link_all();
 }
 
+static void report_calls(void) {
+  long long count = 0, called = 0, calls = 0, captured = 0;
+  add_up_calls();
+  for (const site *routine = first_site; routine; routine = routine->next) {
+    count++;
+    called += routine->total > 0;
+    calls += routine->total;
+    captured += routine->captured;
+  }
+  if (count > MOST_LISTED)
+    fprintf(stderr, "fortap: %lld of %lld routines ran: captured %lld of %lld calls\n", called, count, captured, calls);
+  for (const site *routine = first_site; routine; routine = routine->next) {
+    bool capped = routine->first_only && routine->captured >= MOST_GRIDS;
+    if (count <= MOST_LISTED || capped)
+      fprintf(stderr, "fortap: %s: captured %lld of %lld call%s%s\n", routine->routine,
+              (long long)routine->captured, (long long)routine->total, routine->total == 1 ? "" : "s",
+              capped ? "; for more values of jg, give --calls" : "");
+  }
+}
+
 void fortap_finish(void) {
   static bool finished;
   fortap_text summary = {0};
   fortap_lock();
   if (!finished && fortap_store_finish(&summary) && !fortap_replaying) {
-    add_up_calls();
-    for (const site *routine = first_site; routine; routine = routine->next)
-      fprintf(stderr, "fortap: %s: captured %lld of %lld call%s%s\n", routine->routine,
-              (long long)routine->captured, (long long)routine->total, routine->total == 1 ? "" : "s",
-              routine->first_only && routine->captured >= MOST_GRIDS ? "; for more values of jg, give --calls" : "");
+    report_calls();
     if (!counters.used && !fortap_may_be_idle)
       fputs("fortap: warning: no instrumented routine was called in this process.\n", stderr);
     if (summary.length) fputs(summary.bytes, stderr);

@@ -349,6 +349,7 @@ void fortap_expect_sites(void);
 
 /* savepoints.c: what descriptor.c calls once it has decoded its arguments */
 void fortap_add_meta(fortap_string key, fortap_string type, const fortap_array *value);
+extern int64_t (*fortap_owner_bytes)(const void *address); /* set by a memory profile */
 void fortap_keep_extent(fortap_string name, int64_t value);
 int64_t fortap_kept_extent(fortap_string name);
 void fortap_begin_savepoint(fortap_string name);
@@ -437,6 +438,7 @@ void fortap_replay_problem(const char *kind, fortap_string name);
 void fortap_replay_remark(const char *kind, fortap_string text);
 void fortap_replay_check(void);
 bool fortap_replay_absent(fortap_string name);
+int64_t fortap_replay_extent(fortap_string name);
 int fortap_replay_fill(void);
 bool fortap_replay_is(fortap_string routine);
 int fortap_mpi_size(void);

@@ -97,7 +97,8 @@ module fortap_runtime_2
     end subroutine
 
     ! traits: the intrinsic type's name, then any of allocatable, pointer, argument, hidden,
-    ! constant, any-rank, extended (by fortap_keep) and apart (cannot be made to alias).
+    ! constant, any-rank, apart (cannot be made to alias) and extended: by fortap_keep, or
+    ! by-owner, and then or-one if it has no owner.
     ! An assumed-rank dummy loses the lower bounds, hence `lower`.
     pure subroutine fortap_field(name, traits, data_kind, data, lower) bind(c)
       import

@@ -162,6 +162,11 @@ bool fortap_replay_absent(fortap_string name) {
   return entry && strcmp(entry->type, "absent") == 0;
 }
 
+int64_t fortap_replay_extent(fortap_string name) {
+  const fortap_entry *entry = fortap_script_find(&inputs, name);
+  return entry && entry->rank ? entry->extent[entry->rank - 1] : 0;
+}
+
 static void note_time(const char *what) {
   int64_t elapsed = now() - started_at;
   if (report) fprintf(report, "%s %lld\n", what, (long long)elapsed);

@@ -5,8 +5,10 @@
 
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
+#include <unistd.h>
 
-enum { CHUNK = 512 << 10, MOST_ROUNDS = 100 };
+enum { CHUNK = 512 << 10, MOST_ROUNDS = 100, FENCE = 256 << 20 };
 
 int64_t fortap_restoration;
 static fortap_script *script;
@@ -132,10 +134,19 @@ const char *fortap_restore_member(const fortap_member *member, bool dynamic) {
   return NULL;
 }
 
+/* A routine that reaches past the end faults at once, where it would have spoilt other data. */
+static char *fenced_memory(size_t size) {
+  size_t page = (size_t)sysconf(_SC_PAGESIZE), usable = (size + page - 1) / page * page;
+  char *start = mmap(NULL, usable + FENCE, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  return start == MAP_FAILED || mprotect(start, usable, PROT_READ | PROT_WRITE) ? NULL : start + usable - size;
+}
+
 static char *spare_memory(fortap_entry *entry, int64_t size) {
-  if (!entry->spare && !(entry->spare = calloc((size_t)size + 128, 1))) fortap_replay_problem("memory", fortap_string_of(entry->name));
+  bool fenced = strcmp(entry->type, "fenced") == 0;
+  if (!entry->spare) entry->spare = fenced ? fenced_memory((size_t)size) : calloc((size_t)size + 128, 1);
+  if (!entry->spare) fortap_replay_problem("memory", fortap_string_of(entry->name));
   fortap_replay_check();
-  return entry->spare + -(uintptr_t)entry->spare % 64;
+  return entry->spare + (fenced ? 0 : -(uintptr_t)entry->spare % 64);
 }
 
 /* A polymorphic variable takes its type from fortap_current. */

@@ -4,6 +4,7 @@
 #include <string.h>
 
 static bool writing; /* a replay writes only the end, and only for Python to compare */
+int64_t (*fortap_owner_bytes)(const void *address);
 
 int64_t fortap_integer_at(const fortap_array *scalar) {
   switch (scalar->element_size) {
@@ -95,6 +96,26 @@ static bool is_possible(const char *type, size_t size) {
   return part == 2 || part == 4 || part == 8 || part == 16 || (part == 1 && (type[0] == 'i' || type[0] == 'l'));
 }
 
+/* As the standard has it, an assumed-size array reaches to the end of the one that was passed. */
+static int64_t owners_extent(const fortap_member *member, int64_t slice) {
+  if (fortap_replaying) return fortap_replay_extent(member->name);
+  if (!fortap_current_frame()->started && fortap_owner_bytes && slice)
+    fortap_keep_extent(member->name, (fortap_owner_bytes(member->array.address) + slice - 1) / slice);
+  int64_t extent = fortap_kept_extent(member->name);
+  return extent ? extent : fortap_has_word(member->traits, "or-one");
+}
+
+static void extend(fortap_member *member) {
+  fortap_array *array = &member->array;
+  int last = array->rank - 1;
+  bool by_owner = fortap_has_word(member->traits, "by-owner");
+  array->stride[last] = (int64_t)array->element_size;
+  for (int d = 0; d < last; d++) array->stride[last] *= array->extent[d] > 0 ? array->extent[d] : 0;
+  array->extent[last] = by_owner ? owners_extent(member, array->stride[last]) : fortap_kept_extent(member->name);
+  if (by_owner && !array->extent[last] && array->stride[last])
+    member->reason = fortap_string_of("assumed size: it was given no array that the memory profile knows");
+}
+
 void fortap_describe_field(fortap_member *member, int kind) {
   fortap_array *array = &member->array;
   int last = array->rank - 1;
@@ -102,9 +123,7 @@ void fortap_describe_field(fortap_member *member, int kind) {
   if (!is_possible(member->type, array->element_size)) {
     member->reason = fortap_string_of("unreadable");
   } else if (fortap_has_word(member->traits, "extended")) { /* one slice of an assumed-size array */
-    array->extent[last] = fortap_kept_extent(member->name);
-    array->stride[last] = (int64_t)array->element_size;
-    for (int d = 0; d < last; d++) array->stride[last] *= array->extent[d];
+    extend(member);
   } else if (last >= 0 && array->extent[last] == -1 && fortap_has_word(member->traits, "any-rank")) {
     member->reason = fortap_string_of("assumed size: the extent of the last dimension is unknown");
   }

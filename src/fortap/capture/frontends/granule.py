@@ -5,7 +5,19 @@ from dataclasses import replace
 from fortap.capture.frontends.expressions import guards_of, user_expression
 from fortap.capture.frontends.members import member
 from fortap.capture.frontends.state import State
-from fortap.capture.plan import Expression, Field, Guard, Item, LeftOut, Region, Savepoint, Test
+from fortap.capture.plan import (
+    BY_OWNER,
+    BY_OWNER_OR_ONE,
+    OWNERS_EXTENTS,
+    Expression,
+    Field,
+    Guard,
+    Item,
+    LeftOut,
+    Region,
+    Savepoint,
+    Test,
+)
 from fortap.errors import FortapError
 from fortap.model.routine import Routine
 from fortap.model.symbols import Symbol
@@ -34,14 +46,26 @@ def given_for(routine: Routine, entries: tuple[Scoped, ...]) -> dict[str, str]:
     }
 
 
+def extents_for(routine: Routine, settings: Settings) -> dict[str, str]:
+    given, extents = given_for(routine, settings.extent), {}
+    for symbol in (s for s in routine.arguments if s.takes_extent):
+        declared = routine.scope.interface.type_of(symbol)
+        if symbol.name in given:
+            extents[symbol.name] = given[symbol.name]
+        elif settings.profiles_memory and declared and declared.is_intrinsic:
+            extents[symbol.name] = BY_OWNER if symbol.is_assumed_size else BY_OWNER_OR_ONE
+    return extents
+
+
 def plan_routine(routine: Routine, settings: Settings, analysis: Analysis) -> tuple[Region, State]:
     _refuse_unsupported(routine)
-    extents = given_for(routine, settings.extent)
-    sized = [
-        user_expression(routine, "extent", extents[s.name]).code
-        for s in routine.arguments
-        if s.takes_extent and s.name in extents
-    ]
+    extents = {
+        name: Expression(code)
+        if code in OWNERS_EXTENTS
+        else user_expression(routine, "extent", code)
+        for name, code in extents_for(routine, settings).items()
+    }
+    sized = [extent.code for extent in extents.values()]
     state = State(routine, Usage(analysis, routine.scope, tuple(sized)), settings)
     start: list[Item] = []
     end: list[Item] = []
@@ -86,7 +110,7 @@ def plan_routine(routine: Routine, settings: Settings, analysis: Analysis) -> tu
         user_expression(routine, "rank-from", settings.rank_from) if settings.rank_from else None,
         tuple(
             f"{symbol.name} is captured as declared, with a last dimension of 1; if that stands "
-            f"for any size, give --extent {symbol.name}=EXPRESSION"
+            f"for any size, give --extent {symbol.name}=EXPRESSION, or add --memory"
             for symbol in routine.arguments
             if symbol.takes_extent and not symbol.is_assumed_size and symbol.name not in extents
         ),
@@ -109,7 +133,7 @@ def guarded(item: Field | LeftOut, symbol: Symbol, more: tuple[Test, ...] = ()) 
 def _item(
     state: State,
     symbol: Symbol,
-    extents: dict[str, str],
+    extents: dict[str, Expression],
     hidden: bool = False,
     constant: bool = False,
 ) -> Item:
@@ -120,15 +144,12 @@ def _item(
     item = member(owner, symbol, state.types)
     if isinstance(item, LeftOut):
         return item
-    extent = Expression("")
+    extent = extents.get(name, Expression(""))
     if item.derived and symbol.is_assumed_rank:
         return LeftOut(name, "an assumed-rank array of derived type")
     if symbol.is_assumed_size and name not in extents:
-        return LeftOut(
-            name, f"assumed size: give the last dimension's extent with --extent {name}=EXPRESSION"
-        )
-    if symbol.takes_extent and name in extents:
-        extent = user_expression(routine, "extent", extents[name])
+        remedy = f"give the last dimension's extent with --extent {name}=EXPRESSION"
+        return LeftOut(name, f"assumed size: {remedy}{'' if item.derived else ', or add --memory'}")
     is_text = item.type == "character" and not item.role
     item = replace(
         item,
@@ -159,7 +180,7 @@ def _refuse_unsupported(routine: Routine) -> None:
 
     if any("fortap_runtime" in use.module for use in routine.scope.declarations.uses):
         raise refusal("instrumented already", "Give fortap the original sources.")
-    routine.steps  # noqa: B018 (refuses a body that does not parse)
+    routine.returns  # noqa: B018 (refuses a body that does not parse)
     if routine.device_kind:
         raise refusal(
             routine.device_kind, "Capture its caller, or build without accelerator support."

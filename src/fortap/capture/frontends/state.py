@@ -21,7 +21,9 @@ from fortap.settings import Settings
 from fortap.source.directives import directives
 from fortap.source.file import SourceFile
 
-_MPI_CALL = re.compile(r"mpi_(?!abort|wtime|wtick|finalize|initialized|error_|init\b)\w+, which")
+_MPI_CALL = re.compile(
+    r"mpi_(?!abort|wtime|wtick|finalize|initialized|error_|init\b)\w+(, which|$)"
+)
 
 
 class State:
@@ -238,7 +240,9 @@ class State:
 
     @property
     def communicates(self) -> bool:
-        return any(map(_MPI_CALL.match, self.usage.unseen))
+        """Sources often hold a stand-in for MPI, which only some builds use."""
+        called = (*self.usage.unseen, *(scope.name for scope in self.usage.routines))
+        return any(map(_MPI_CALL.match, called))
 
 
 @functools.cache

@@ -40,6 +40,7 @@ static void start(const char *text) {
   char *store = fortap_memory_must(fortap_site_value(text, ";store="));
   fortap_profile_open(store);
   free(store);
+  fortap_owner_bytes = fortap_bytes_to_end;
   atexit(finish);
 }
 

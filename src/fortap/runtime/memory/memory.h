@@ -114,6 +114,7 @@ typedef struct variable {
   type *type;
   unsigned flags;
   bool is_counted, has_parts; /* not counted: memory that is borrowed, or a mere container */
+  bool is_overlaid;           /* COMMON or EQUIVALENCE gives some of its memory another name */
   part *parts;
   tally *tally;
   traffic *traffic;
@@ -303,6 +304,7 @@ extern block *fortap_shared;
 extern _Atomic uint64_t fortap_generation; /* changes when they do */
 block *fortap_shared_at(thread *self, uintptr_t address, uintptr_t *first, uintptr_t *end);
 void fortap_add_static(const site *site, const fortap_array *array);
+int64_t fortap_bytes_to_end(const void *address);
 void fortap_claim(const site *site, const fortap_array *array, holder holder);
 void fortap_freed(void *address);
 void fortap_check_all_pages(const block *root);

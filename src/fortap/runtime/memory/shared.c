@@ -58,10 +58,26 @@ void fortap_add_static(const site *site, const fortap_array *array) {
   fortap_memory_lock();
   for (uintptr_t at = (uintptr_t)array->address, stop = at + bytes_of(array), first, end; at < stop; at = end) {
     first = 0, end = stop;
-    if (!fortap_tree_find(fortap_shared, at, &first, &end)) put_in(fortap_variable_for(site, (holder){0, 0}), array, at, end - at, -1);
+    block *there = fortap_tree_find(fortap_shared, at, &first, &end);
+    if (!there) there = put_in(fortap_variable_for(site, (holder){0, 0}), array, at, end - at, -1);
+    there->variable->is_overlaid |= there->start > (uintptr_t)array->address || there->start + there->size < stop;
   }
   fortap_check_peak();
   fortap_memory_unlock();
+}
+
+/* From there to the end of the array that owns the address; 0 if none is known to. Of overlaid
+   arrays, there is no telling which was passed, so it is the end of the last. */
+int64_t fortap_bytes_to_end(const void *address) {
+  uintptr_t at = (uintptr_t)address, first, end = at, next_end;
+  fortap_memory_lock();
+  const block *owner = fortap_block_at(at, &first, &end), *next = owner;
+  if (owner && owner->variable->site->role == DUMMY) owner = NULL;
+  if (owner && (owner->variable->type || !owner->rank) && !fortap_part_at(owner, at, &first, &end)) owner = NULL;
+  while (owner && next->variable->is_overlaid && (next = fortap_block_at(end, &first, &next_end)) && next->variable->is_overlaid)
+    end = next_end;
+  fortap_memory_unlock();
+  return owner ? (int64_t)(end - at) : 0;
 }
 
 static bool has_bounds(const block *block, const fortap_array *array) {

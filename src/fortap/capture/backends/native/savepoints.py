@@ -2,7 +2,17 @@
 
 from fortap.cache import short_hash
 from fortap.capture.backends.native.writer import Writer
-from fortap.capture.plan import Expression, Field, Guard, Item, Region, Savepoint, Test, leaves
+from fortap.capture.plan import (
+    OWNERS_EXTENTS,
+    Expression,
+    Field,
+    Guard,
+    Item,
+    Region,
+    Savepoint,
+    Test,
+    leaves,
+)
 from fortap.model.routine import Routine
 from fortap.rewrite.folding import literal
 from fortap.rewrite.hooks import Hook
@@ -82,7 +92,7 @@ def _entry(
     extents = {
         leaf.name: Expression(leaf.extent, tests)
         for leaf, tests in leaves(region.start.contents + region.end.contents)
-        if isinstance(leaf, Field) and leaf.extent
+        if isinstance(leaf, Field) and leaf.extent and leaf.extent not in OWNERS_EXTENTS
     }
     captured = unless_replaying(writer, labels)
     for name, extent in extents.items():
