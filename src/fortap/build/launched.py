@@ -142,7 +142,7 @@ def _link(
         if command.value("-shared") is None:  # a library is checked with each program that uses it
             check_inputs(defined, program, settings, _plan_id(settings) if settings else "", output)
         added = [
-            *tie_together(command, defined, scratch),
+            *tie_together(command, linked, defined, scratch),
             *_runtime(program, settings, linked.undefined).libs,
             # The runtime looks up the procedures that describe modules.
             *["-rdynamic"] * any(map(_LOOKED_UP.match, defined)),

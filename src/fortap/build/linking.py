@@ -3,7 +3,7 @@
 import os
 import re
 import shlex
-from collections.abc import Iterable, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -17,17 +17,21 @@ _SHARED = re.compile(r"\.(so(\.\d+)*|dylib)$")
 
 class Symbols(NamedTuple):
     defined: dict[str, str]  # each symbol's file
-    undefined: set[str]
+    wanted_by: dict[str, list[str]]  # the undefined symbols of each file
+
+    @property
+    def undefined(self) -> set[str]:
+        return {name for names in self.wanted_by.values() for name in names}
 
 
 def symbols_in(paths: Sequence[str]) -> Symbols:
-    found = Symbols({}, set())
+    found = Symbols({}, {})
     shared = [path for path in paths if _SHARED.search(path)]
     for options, files in [(["-D"], shared), (["-g"], [p for p in paths if p not in shared])]:
         listing = execute(["nm", "-A", "-P", *options, "--", *files]).stdout if files else b""
         for file, name, kind in re.findall(r"^(.*): (\S+) (\w)\b", os.fsdecode(listing), re.M):
             if kind == "U":
-                found.undefined.add(name)
+                found.wanted_by.setdefault(file, []).append(name)
             elif kind not in "wv":
                 found.defined.setdefault(name, file)
     return found
@@ -64,9 +68,31 @@ def _libraries(command: Command) -> list[str]:
     return words
 
 
-def tie_together(command: Command, defined: Iterable[str], folder: Path) -> list[str]:
+def _kept(command: Command, linked: Symbols, defined: Mapping[str, str]) -> list[str]:
+    """Nothing else need refer to a module that only defines types. But a library's member that
+    the program does not use must stay out: what it calls may not be there."""
+    needs: dict[str, list[str]] = {}
+    for symbol, file in defined.items():
+        if (need := symbols.need_in(symbol)) and need.is_certain:
+            needs.setdefault(file, []).append(need.symbol)
+    files = [f for f in {*linked.wanted_by, *needs} if not f.endswith("]")]  # no `lib.a[member.o]`
+    if command.sources:  # they have no symbols yet, so they may use any member
+        files += needs
+    files += filter(None, [defined.get("main")])
+    reached, kept = set(files), set()
+    for file in files:
+        own = [name for name in needs.get(file, ()) if defined.get(name, file) != file]
+        kept.update(own)
+        homes = {defined.get(name, file) for name in (*own, *linked.wanted_by.get(file, ()))}
+        files += homes - reached
+        reached |= homes
+    return sorted(kept)
+
+
+def tie_together(
+    command: Command, linked: Symbols, defined: Mapping[str, str], folder: Path
+) -> list[str]:
     """Words to add to the link. References are weak: a library's member may go unused."""
-    defined = set(defined)
     procedures = sorted(filter(symbols.is_procedure, defined))
     if not procedures or command.value("-shared") is not None:
         return []
@@ -83,8 +109,6 @@ def tie_together(command: Command, defined: Iterable[str], folder: Path) -> list
     source.write_text("\n".join(lines))
     compiled = execute([*c_compiler().command, "-fPIC", "-c", str(source), "-o", target])
     check(compiled, "compiling the table of generated procedures failed", None)
-    # Nothing else need refer to a module that only defines types.
-    needs = filter(None, map(symbols.need_in, defined))
-    kept = sorted({need.symbol for need in needs if need.is_certain} & defined)
+    kept = _kept(command, linked, defined)
     language = ["-x", "none"] if command.value("-x") else []
     return [*(f"-Wl,-u,{symbol}" for symbol in kept), *language, target]

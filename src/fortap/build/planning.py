@@ -79,7 +79,10 @@ def program_for(command: Command, settings: Settings | None, roster: Roster) -> 
 
     exact = {os.path.realpath(path): command.flags for path in command.sources}
     known = flags._replace(include_dirs=roster.include_dirs)
-    program = Program(sources, compiler_of(command), known, exact, dict(roster.modules), was_built)
+    modules = dict(roster.modules)
+    program = Program(
+        sources, compiler_of(command), known, exact, modules, was_built, follows_rivals=True
+    )
     return program
 
 
@@ -87,7 +90,7 @@ def shared_roster(command: Command, settings: Settings, key: tuple[object, ...])
     """Commands whose flags differ only in directories that hold no includes have the same."""
     flags, (files, paths) = flags_for_others(command, settings), _sources(command, settings)
     flags = flags._replace(include_dirs=_include_dirs(flags.include_dirs, files, paths))
-    program = Program(lambda: paths, compiler_of(command), flags)
+    program = Program(lambda: paths, compiler_of(command), flags, follows_rivals=True)
     return kept_roster(
         (*key, "shared", flags), command.sources, lambda: _make_roster(program, settings)
     )

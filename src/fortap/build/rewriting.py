@@ -18,6 +18,7 @@ from fortap.rewrite.defines import defines_guard
 from fortap.rewrite.edits import Insert, Place
 from fortap.rewrite.folding import Form, fold
 from fortap.rewrite.render import render
+from fortap.rewrite.speller import export_code
 from fortap.settings import Settings
 from fortap.source.file import SourceFile
 from fortap.source.verbatim import mentions_ser
@@ -87,7 +88,9 @@ def _rendered(
     width = source.flags.fixed_width if source.fixed else source.flags.free_width
     real = any(os.path.isfile(f"{d}/m_serialize.mod") for d in source.flags.include_dirs)
     options = Options(source.fixed, width, for_serialbox=real, markers=build.markers)
-    external = [*changes.external, *([] if own else changes.directives)]
+    is_portable = build.by_user or not build.markers or "-fwhole-program" in build.fflags
+    exports = [line for each in changes.exported for line in export_code(*each, is_portable)]
+    external = [*exports, *changes.external, *([] if own else changes.directives)]
     text = render(source, changes.all_edits(), prologue, external, build.markers)
     if acts:
         text = expand(text.decode("latin-1"), path, options).encode("latin-1")
@@ -99,4 +102,4 @@ def _rendered(
             "latin-1"
         )
     in_modules = (line for each in changes.in_modules.values() for line in each.in_module)
-    return Rewritten(text, symbols.defined_by([*in_modules, *changes.external]))
+    return Rewritten(text, symbols.defined_by([*in_modules, *external]))

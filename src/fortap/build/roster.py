@@ -43,6 +43,8 @@ def remember_preprocessing(command: Command) -> None:
     """With Ninja, CMake gives the defines only to a separate preprocessing step."""
     if (output := command.value("-o")) and command.value("-E") is not None:
         cache.remember("preprocessed", os.path.abspath(output), command.flags.macros)
+        for path in command.sources:
+            cache.remember("built", os.path.realpath(path), (True,))
 
 
 def remember_built(paths: list[str], roster: Roster) -> None:

@@ -115,6 +115,7 @@ class _File:
             obstacle=why_not,
             code=state.code_hash,
             gaps="\n".join(f"{name} ({why})" for name, why in list(state.gaps.items())[:10]),
+            unseen="\n".join(what.partition(",")[0] for what in list(state.usage.unseen)[:10]),
             does_io="yes" if state.usage.does_io else "",
             communicates="yes" if region.communicates else "",
             extent="\n".join(f"{k}={code}" for k, code in extents_for(routine, settings).items()),

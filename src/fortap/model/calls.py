@@ -30,8 +30,8 @@ def callees_named(scope: Scope, name: str, program: Program, external: bool = Tr
 
 
 def _add_by_name(qualified: str, program: Program, found: Callees) -> None:
-    if body := program.routine_named(qualified):
-        found.seen.append(body)
+    if bodies := program.routines_named(qualified):
+        found.seen.extend(bodies)
     else:
         found.unseen.append(f"{qualified}, which has no source")
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from tree_sitter import Node
 
 from fortap.model.symbols import INTRINSIC_TYPES, Symbol, TypeSpec, Use
-from fortap.source.spelling import NAME, flatten, groups, split_commas, squeeze
+from fortap.source.spelling import NAME, flatten, groups, respace, split_commas, squeeze
 from fortap.source.statements import Statement
 from fortap.source.syntax import Syntax, text_of
 
@@ -39,8 +39,16 @@ def type_spec(code: str) -> TypeSpec:
     word = re.split(r"[^a-z]", code)[0]
     if word == "character":
         open_length = re.search(r"[(=]([:*])[,)]", code)
-        return TypeSpec(word, length=open_length[1] if open_length else "")
+        names = re.findall(rf"(?<![\w%]){NAME}\b(?!=[^=])", code[len(word) :])
+        return TypeSpec(word, "", open_length[1] if open_length else "", tuple(names))
     return TypeSpec(_OLD_NAMES.get(word, word))
+
+
+def _own_lengths(statement: Statement) -> dict[str, TypeSpec]:
+    """The types of the entities that are written as `name*8` or `name(3)*(n)`."""
+    code = respace(squeeze(statement.code))
+    found = re.finditer(rf"(?<=[ ,:)])({NAME})(?:\(_*\))?(\*(?:\d+|\(_*\)))", flatten(code))
+    return {each[1]: type_spec(f"character{code[each.start(2) : each.end()]}") for each in found}
 
 
 def _bounds(node: Node) -> tuple[str, ...]:
@@ -157,12 +165,12 @@ class Declarations:
                 attributes.add("procedure" if code in ("external", "intrinsic") else code)
                 if code == "intrinsic":
                     attributes.add(code)
+        lengths = _own_lengths(statement) if declared and declared.category == "character" else {}
         for entity in node.children_by_field_name("declarator"):
             symbol = self._entity(statement, entity, bounds)
             symbol.attributes |= attributes
             if declared:
-                length = re.search(r"\*\(([:*])\)$", squeeze(text_of(entity)))
-                symbol.type = declared._replace(length=length[1]) if length else declared
+                symbol.type = lengths.get(symbol.name, declared)
                 symbol.statement = statement
             if "[" in flatten(text_of(entity)).partition("=")[0] or "codimension[" in str(
                 attributes

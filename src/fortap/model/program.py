@@ -25,10 +25,14 @@ class Program:
     known_modules: dict[str, str] = field(default_factory=dict)  # found without the index
     # Tells which of several files that define the same thing the user's build compiles.
     was_built: Callable[[str], bool] = field(default_factory=lambda: lambda path: False)
+    # If a build's link decides between external routines of one name, a plan must suit them all.
+    follows_rivals: bool = False
     missed: set[str] = field(default_factory=set)  # names that a new file could give more meaning
     doubts: dict[str, list[str]] = field(default_factory=dict)  # what several files define
     _sources: dict[str, SourceFile] = field(default_factory=dict)
     _scopes: dict[Unit, Scope] = field(default_factory=dict)
+    _routines: dict[SourceFile, dict[str, Scope]] = field(default_factory=dict)
+    _in_hand: dict[str, Scope] = field(default_factory=dict)
     _modules: dict[str, Scope | None] = field(default_factory=dict)
 
     @cached_property
@@ -87,14 +91,26 @@ class Program:
             self.doubts[name] = paths
         return paths
 
-    def routine_named(self, qualified: str) -> Scope | None:
+    def routines_named(self, qualified: str) -> list[Scope]:
         """An external routine, or the body of a module's separate procedure."""
-        for path in self._looked_up("routine", qualified):
-            source = self.source(path)
-            for unit in (unit for top in source.units for unit in top.routines()):
-                if any(unit.qualified(header.name) == qualified for header in unit.headers):
-                    return self.scope(source, unit)
-        return None
+        # The file in hand may be a preprocessed copy of one in the index.
+        if qualified in self._in_hand:
+            return [self._in_hand[qualified]]
+        paths = self._looked_up("routine", qualified)
+        if self.follows_rivals:
+            self.doubts.pop(qualified, None)
+        found = [s for path in paths if (s := self._routines_of(self.source(path)).get(qualified))]
+        return found if self.follows_rivals else found[:1]
+
+    def _routines_of(self, source: SourceFile) -> dict[str, Scope]:
+        if source not in self._routines:
+            self._routines[source] = {
+                unit.qualified(header.name): self.scope(source, unit)
+                for top in reversed(source.units)
+                for unit in top.routines()
+                for header in unit.headers
+            }
+        return self._routines[source]
 
     @property
     def files_read(self) -> list[SourceFile]:
@@ -105,6 +121,8 @@ class Program:
         if real not in self._sources:
             flags = self.exact_flags.get(real, self.flags)
             source = self._sources[real] = read_source(path, self.compiler, flags)
+            if real in self.exact_flags:
+                self._in_hand |= self._routines_of(source)
             for unit in source.units:
                 if unit.is_module:
                     self._modules.setdefault(unit.key, self.scope(source, unit))

@@ -187,7 +187,10 @@ class _Projection(NamedTuple):
             return [self.scope.source.text(statement)]
         if kind == "use_statement":
             head, only, listed = text.partition(",only:")
-            items = [item for item in split_commas(listed) if _name_of(item) in self.needed]
+            # A rename also hides the module's own name from another USE of it.
+            items = [
+                i for i in split_commas(listed) if _name_of(i) in self.needed or self._hides(i)
+            ]
             return [code.spelled(head + only + ",".join(items))] if items or not only else []
         if kind == "cray_pointer_declaration":
             pairs = [split_commas(pair) for pair in groups(text)]
@@ -227,6 +230,9 @@ class _Projection(NamedTuple):
             return self._declaration(code, is_typed=kind == "variable_declaration")
         return []
 
+    def _hides(self, item: str) -> bool:
+        return "=>" in item and not all(use.only for use in self.scope.declarations.uses)
+
     def _needs_enumerators(self) -> bool:
         symbols = (self.scope.declarations.symbols.get(name) for name in self.needed)
         return any(s and s.statement.code.startswith("enumerator") for s in symbols)
@@ -242,5 +248,12 @@ class _Projection(NamedTuple):
             elif self.keeps_whole(name):
                 lines.append(code.spelled(f"{shared}::{entity}"))
             elif name in self.needed and is_typed and symbol and not symbol.has("procedure"):
-                lines.append(f"{type_text(self.scope, symbol)} :: {name}")
+                lines.append(f"{_stand_alone_type(self.scope, symbol)} :: {name}")
         return lines
+
+
+def _stand_alone_type(scope: Scope, symbol: Symbol) -> str:
+    """Valid for a variable that is no dummy, and has none of its attributes."""
+    if symbol.type and symbol.type.length:
+        return re.sub(r"(?<=[(=])[:*](?=[,)])", "1", type_text(scope, symbol))
+    return type_text(scope, symbol) + ", pointer" * str(symbol.type).startswith("class")

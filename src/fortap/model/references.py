@@ -50,8 +50,11 @@ _INQUIRIES = frozenset(
     "extends_type_of storage_size".split()
 )
 _INTRINSIC_SUBROUTINES = frozenset(
-    "cpu_time date_and_time system_clock mvbits move_alloc c_f_pointer c_f_procpointer abort exit "  # noqa: SIM905
-    "flush get_command get_command_argument get_environment_variable".split()
+    {"mvbits", "move_alloc", "c_f_pointer", "c_f_procpointer", "abort", "exit", "flush"}
+)
+_SURROUNDINGS = re.compile(
+    r"cpu_time|date_and_time|system_clock|get_command(_argument)?|command_argument_count|i?getarg"
+    r"|get_environment_variable|getenv|random_(number|seed|init)|iargc"
 )
 
 
@@ -379,6 +382,9 @@ class Reader:
     def call(self, name: str, brackets: str, symbol: Symbol | None, is_call: bool) -> None:
         inside = brackets and groups(brackets)[0]
         intrinsic = symbol is None or symbol.has("intrinsic")
+        if intrinsic and _SURROUNDINGS.fullmatch(name):
+            self.unseen_call(f"{name}, which reads more than variables", brackets)
+            return
         if intrinsic and name in (_INTRINSIC_SUBROUTINES if is_call else INTRINSIC_FUNCTIONS):
             self.arguments(
                 inside, "shell" if name in _INQUIRIES else "whole" if is_call else "read"

@@ -12,7 +12,7 @@ from fortap.model.expressions import names_under
 from fortap.model.symbols import Symbol, TypeSpec, Use
 from fortap.source.file import SourceFile
 from fortap.source.outline import SYNTAX_REMEDY, Header, Unit
-from fortap.source.spelling import NAME, groups, squeeze
+from fortap.source.spelling import NAME, squeeze
 from fortap.source.statements import Statement
 from fortap.source.syntax import Syntax, parse_statement
 
@@ -158,9 +158,7 @@ class Scope:
 
     def is_automatic(self, symbol: Symbol) -> bool:
         """Whether its size may depend on the call."""
-        sized_by = [*symbol.bounds]
-        if symbol.type and symbol.type.category == "character":
-            sized_by += groups(symbol.statement.code)
+        sized_by = [*symbol.bounds, *(symbol.type.sized_by if symbol.type else ())]
         found = (self.lookup(name).symbol for text in sized_by for name in re.findall(NAME, text))
         return any(other and not other.has("parameter") for other in found)
 

@@ -12,6 +12,7 @@ class TypeSpec(NamedTuple):
     category: str  # one of INTRINSIC_TYPES, "type" or "class"
     name: str = ""  # of a derived type; "*" if unlimited
     length: str = ""  # of a character: ":" if deferred, "*" if assumed
+    sized_by: tuple[str, ...] = ()  # the names in a character's length and kind
 
     @property
     def is_intrinsic(self) -> bool:

@@ -49,6 +49,8 @@ class Call(NamedTuple):
         hints = [f"not captured: {', '.join(lacking[:_MOST_NAMES])}{more}"] if lacking else []
         if names := ", ".join(self.routine.listed("open_ended")):
             hints.append(f"it may reach past what was captured of {names}; see --extent")
+        if names := ", ".join(n for n in self.routine.listed("unseen") if not n.startswith("mpi_")):
+            hints.append(f"it uses what fortap cannot see into: {names}")
         if "does_io" in self.routine.site:
             hints.append(
                 "it does I/O: no unit is open in a replay, and --cwd says where its files are"

@@ -119,8 +119,8 @@ class Trial:
                 result.notes += result.call.gaps
             if result.report.differences and result.is_unedited and not result.notes:
                 result.notes.append(
-                    "the code is as it was captured, so look to the compiler's flags, to what "
-                    "`fortap plan` lists as unseen, or to a local that is read before it is set"
+                    "the code is as it was captured, so look to the compiler's flags, or to a "
+                    "local that is read before it is set"
                 )
         if self.repeat:
             for result, output in zip(

@@ -42,6 +42,7 @@ class Procedures(NamedTuple):
     access: list[str]  # statements for the specification part of the scope's module
     in_module: list[str]
     external: list[str]
+    exported: tuple[str, ...] = ()  # symbols that lead to a procedure of the module
 
 
 @dataclass
@@ -130,11 +131,17 @@ class Speller:
         if not module or module.unit.kind == "submodule":
             lines = self.procedure(symbol, declarations, body, external=True)
             return Procedures([], lines, []) if module else Procedures([], [], lines)
-        # gfortran confuses a binding label that a USE has brought in with the unit that uses it.
-        inner = f"{symbol}_inner"
-        call = [f"use {module.unit.name}, only: {inner}", f"call {inner}()"]
-        return Procedures(
-            [f"public :: {inner}"],
-            self.procedure(inner, declarations, body, external=False),
-            Speller(self.scope, self.module).procedure(symbol, [], call, external=True),
-        )
+        lines = self.procedure(f"{symbol}_inner", declarations, body, external=False)
+        return Procedures([f"public :: {symbol}_inner"], lines, [], (symbol,))
+
+
+def export_code(module: Scope, symbol: str, is_portable: bool) -> list[str]:
+    """gfortran confuses a binding label that a USE has brought in with the unit that uses it, so
+    the label is on an external procedure. If that may be for gfortran alone, it needs no USE, which
+    is slow, and fails for some modules within their own file."""
+    inner, name = f"{symbol}_inner", module.unit.name
+    finding = [f"use {name}, only: {inner}"]
+    if not is_portable and module.source.compiler.family == "gnu":
+        header = f"subroutine {inner}() bind(c, name={literal(f'__{name}_MOD_{inner}')})"
+        finding = ["interface", *indented([header, "end subroutine"]), "end interface"]
+    return Speller(module, "").procedure(symbol, finding, [f"call {inner}()"], external=True)

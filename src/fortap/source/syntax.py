@@ -12,6 +12,7 @@ from typing import NamedTuple
 import tree_sitter_fortran
 from tree_sitter import Language, Node, Parser
 
+from fortap.source.respelling import respelled
 from fortap.source.spelling import NAME, flatten, is_assignment, respace, squeeze
 
 _PARSER = Parser(Language(tree_sitter_fortran.language()))
@@ -47,18 +48,6 @@ _UNPARSED = re.compile(r"format(?=\()|data|entry|import|use|common")
 _ONE_LINE_IF = re.compile(rf"if\s*({_GROUP})\s*(?=[a-z])")
 _LITERAL = re.compile(r"""(?:\b[bozx])?(?:'_*'|"_*")+(?:[bozx]\b)?""")
 _LIKE_A_CALL = re.compile(r"(stop|pause|read|print|goto|rewind|backspace|endfile|(un)?lock)\(")
-# Spellings that compilers take and the grammar does not.
-_RESPELLINGS = [
-    (re.compile(pattern), standard)
-    for pattern, standard in [
-        (r"(?<![\w)\s])\s*%\s*(val|ref|loc|descr)\b", r"\1"),
-        (r"^end\s+file\b", "endfile"),
-        (r"^(character\s*\*\s*(?:\d+|\([^)]*\)))\s*,(?!.*::)", r"\1 "),
-        (r"^(character(?!.*::).*?\w\s*(?:\(.*\))?)\s*\*\s*(?:\d+|\([^)]*\))(?=\s*/)", r"\1"),
-        (r"^type\s*(?=[*\d])", "print "),
-        (r"^parameter\s+(\w+\s*=.*)", r"parameter (\1)"),
-    ]
-]
 _ALTERNATE_RETURN = re.compile(r"(?<=[(,])\s*[*&]\s*\d+\s*(?=[,)])")
 
 
@@ -84,8 +73,7 @@ def descendants(node: Node) -> Iterator[Node]:
 
 def _parse(code: str, before: str = "", after: str = "") -> Node | None:
     code = _LITERAL.sub("''", code)
-    for pattern, standard in _RESPELLINGS:
-        code = pattern.sub(standard, code)
+    code = respelled(code)
     tree = _PARSER.parse(f"subroutine s\n{before}{code}\n{after}end\n".encode("latin-1"))
     if tree.root_node.has_error or len(tree.root_node.named_children) != 1:
         return None

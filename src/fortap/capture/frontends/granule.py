@@ -80,6 +80,8 @@ def plan_routine(routine: Routine, settings: Settings, analysis: Analysis) -> tu
         elif not symbol.has("result", "pointer", "allocatable"):
             entry_bytes = _item(state, symbol, extents, hidden=True)
             start += [] if isinstance(entry_bytes, LeftOut) else [entry_bytes]
+        elif symbol.has("optional"):  # it has no bytes yet, but a replay must know if it is there
+            start.append(Guard(symbol.name, Test("present", symbol.name), (), hidden=True))
         if not symbol.has("intent(in)") or symbol.has("pointer"):
             end.append(_item(state, symbol, extents))
         elif state.leads_to_pointers(symbol):
@@ -150,7 +152,7 @@ def _item(
     if symbol.is_assumed_size and name not in extents:
         remedy = f"give the last dimension's extent with --extent {name}=EXPRESSION"
         return LeftOut(name, f"assumed size: {remedy}{'' if item.derived else ', or add --memory'}")
-    is_text = item.type == "character" and not item.role
+    is_text = item.type == "character" and not item.role and not symbol.has("value")
     item = replace(
         item,
         hidden=hidden,

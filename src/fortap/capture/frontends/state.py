@@ -163,9 +163,8 @@ class State:
         """A stored name starts with `::` if its short form would be ambiguous."""
         views: dict[tuple[str, object], Variable] = {}
         selections = dict(self.selections)
-        for variable in self.selections:  # routines that declare a COMMON block alike share it
-            symbol, _, home = variable
-            place = _place_in_common(variable) if home == "common" else symbol
+        for variable in self.selections:  # shared by alike views of COMMON, and by rival routines
+            place = _place_in_common(variable) if variable.home == "common" else variable.home
             first = views.setdefault((_qualified(variable), place), variable)
             if first is not variable:
                 selections[first] = (
@@ -196,12 +195,17 @@ class State:
     @cached_property
     def owners(self) -> tuple[Owner, ...]:
         roots: dict[tuple[str, Scope], list[Root]] = {}
+        namesakes: dict[str, Scope] = {}  # rival routines, of which a program has one
         certain = {each.scope for each, is_named in self._types.items() if is_named}
         for each in self._types:
             roots.setdefault(("state", each.scope), [])
         for (_, scope, home), root in self.roots.items():
             if home not in ("argument", "host") and root.selection is not EXCLUDED:
-                roots.setdefault(("saved" if home == "saved" else "state", scope), []).append(root)
+                key = (
+                    "saved" if home == "saved" else "state",
+                    namesakes.setdefault(scope.name, scope),
+                )
+                roots.setdefault(key, []).append(root)
         return tuple(
             Owner(
                 kind,

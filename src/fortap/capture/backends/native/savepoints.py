@@ -113,7 +113,7 @@ def _items(writer: Writer, items: tuple[Item, ...]) -> list[str]:
         elif isinstance(item, Guard):
             missing = writer.missing(item.name, item.test.failure, item.hidden)
             test = writer.intrinsic(item.test.inquiry, item.test.reference)
-            lines += if_(test, _items(writer, item.contents), [missing])
+            lines += if_(test, _items(writer, item.contents) or ["continue"], [missing])
         else:
             lines.append(writer.missing(item.name, item.reason))
     return lines
