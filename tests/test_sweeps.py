@@ -322,3 +322,36 @@ def test_names_that_a_copy_of_the_declarations_must_not_change(project):
     project.capture(text, "--routine add --memory")
     assert project.open().savepoint("add_out")["p%left"] == 8
     project.fortap("replay capture p.f90")
+
+
+def test_an_abstract_type_with_a_polymorphic_component(project):
+    text = """
+        module m
+          type rule
+            real :: weight = 0
+          end type
+          type, abstract :: problem
+            class(rule), allocatable :: how
+            real, allocatable :: y(:)
+          end type
+          type, extends(problem) :: decay
+          end type
+        contains
+          subroutine step(p)
+            class(problem) :: p
+            p%y = p%y*p%how%weight
+          end subroutine
+        end module
+        use m
+        type(decay) :: d
+        d%y = [2, 4]
+        allocate (d%how, source=rule(0.5))
+        call step(d)
+        end
+    """
+    assert project.replayed(text, "--routine step").savepoint("step_out")["p%y"].tolist() == [1, 2]
+
+
+def test_a_main_program_that_is_only_its_end(project):
+    project.write("p.f90", "subroutine s(x)\nend\nend\n")
+    assert "captured 0 of 0" in project.fortap("run p.f90 --routine s --memory").stderr

@@ -30,7 +30,7 @@ def start_edit(main: Scope, code: list[str]) -> Edit:
 def use_edit(scope: Scope, uses: list[str]) -> Edit:
     source, first = scope.source, scope.unit.first
     inside = [*scope.unit.statements[:1], *(child.first for child in scope.unit.children[:1])]
-    has_header = first not in inside
+    has_header = first not in (*inside, scope.unit.last)
     place = (
         edits.after(source, first)
         if has_header

@@ -15,7 +15,7 @@ from fortap.model.types import DerivedType, Types
 from fortap.model.variables import saved_locals, shared_variables
 from fortap.rewrite.folding import literal
 from fortap.rewrite.hooks import Hook
-from fortap.rewrite.speller import Procedures, if_, indented, while_
+from fortap.rewrite.speller import Procedures, if_, while_
 
 
 def _declarations(scope: Scope, names: list[str]) -> list[str]:
@@ -29,13 +29,13 @@ def _visitor(derived: DerivedType, name: str) -> list[str]:
     body += [line for item in components_of(derived, f"{this}%") for line in writer.visit(item)]
     declarations = _declarations(derived.scope, [own])
     if derived.is_abstract:  # an extension's visitor has made the object current
+        # A pointer of its own, as making a polymorphic component changes what is current.
+        declarations.append(f"class({own}), pointer :: {this}")
         body = [
-            f"select type ({this} => {writer.name('current')})",
-            f"class is ({own})",
-            *indented(body),
-            "end select",
+            f"if (.not. {writer.function('visiting')}) return",
+            *writer.with_current(own, f"{this} => "),
+            *body,
         ]
-        body = [f"if (.not. {writer.function('visiting')}) return", *body]
     else:
         declarations.append(f"type({own}), pointer :: {this}")
         body = [

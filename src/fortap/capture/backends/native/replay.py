@@ -80,6 +80,8 @@ def _actual(routine: Routine, symbol: Symbol, item: Field) -> tuple[Field, str]:
     role = (
         item.role if item.role != "argument" else "allocatable" if item.stands_apart else "pointer"
     )
+    if item.type == "character" and symbol.has("value"):  # gfortran passes only a plain one
+        return replace(item, role=""), f"{declared or 'save'} :: {symbol.name}"
     if item.deferred_length and item.role == "argument":
         given = split_commas(groups(declared)[0]) if re.match(r"character\s*\(", declared) else []
         kinds = [p for n, p in enumerate(given) if p.startswith("kind=") or (n and "=" not in p)]

@@ -113,14 +113,14 @@ class Writer(Speller):
         each = (":".join(bound(part, d) for part in parts) for d in range(1, (item.rank or 0) + 1))
         return f"({', '.join(each)})" if item.rank else ""
 
-    def _with_current(self, item: Field, before: str, after: str = "") -> list[str]:
+    def with_current(self, declared: str, before: str, after: str = "") -> list[str]:
         """A statement around the object that the runtime has made current."""
-        if item.declared == "*":
+        if declared == "*":
             return [before + self.name("current") + after]
         chosen = f"{self.prefix}chosen"
         return [
             f"select type ({chosen} => {self.name('current')})",
-            f"class is ({item.declared})",
+            f"class is ({declared})",
             f"  {before}{chosen}{after}",
             "end select",
         ]
@@ -129,7 +129,7 @@ class Writer(Speller):
         shaped = item.reference + self._dimensions(item, "lower", "upper")
         if item.type == "class":
             molded, copied = (
-                self._with_current(item, f"allocate ({shaped}, {key}=", ")")
+                self.with_current(item.declared, f"allocate ({shaped}, {key}=", ")")
                 for key in ("mold", "source")
             )
             # gfortran crashes on a polymorphic MOLD of intrinsic type.
@@ -144,7 +144,7 @@ class Writer(Speller):
     def _associate(self, item: Field) -> list[str]:
         data = item.reference
         if item.type == "class":
-            return self._with_current(item, f"{data} => ")
+            return self.with_current(item.declared, f"{data} => ")
         if not item.rank:
             return [self.point_at_current(data)]
         section = "" if item.contiguous else self._dimensions(item, "first", "last", "step")
