@@ -355,3 +355,78 @@ def test_an_abstract_type_with_a_polymorphic_component(project):
 def test_a_main_program_that_is_only_its_end(project):
     project.write("p.f90", "subroutine s(x)\nend\nend\n")
     assert "captured 0 of 0" in project.fortap("run p.f90 --routine s --memory").stderr
+
+
+def test_a_callback_that_unwraps_an_unlimited_object(project):
+    text = """
+        module m
+          real :: rate = 0
+          type law
+            real :: scale
+          contains
+            procedure :: at
+          end type
+          type model
+            type(law) :: decay
+          end type
+        contains
+          real function at(self, x)
+            class(law) :: self
+            at = self%scale*rate*x
+          end function
+          real function integrand(anything, x)
+            class(*) :: anything
+            select type (anything)
+            type is (model)
+              integrand = anything%decay%at(x)
+            class default
+              integrand = 0
+            end select
+          end function
+          real function midpoint(anything, f)
+            class(*) :: anything
+            procedure(integrand) :: f
+            midpoint = f(anything, 0.5)
+          end function
+          real function total(whole)
+            type(model) :: whole
+            total = midpoint(whole, integrand)
+          end function
+        end module
+        use m
+        rate = 3
+        print *, total(model(law(2)))
+        end
+    """
+    start = project.replayed(text, "--routine total").savepoint("total_in")
+    assert (start["rate"], start["whole%decay%scale"]) == (3, 2)
+
+
+def test_pointers_that_a_routine_allocates_and_never_sets(project):
+    text = """
+        module m
+          type slot
+            real, pointer :: p
+          end type
+          type(slot), allocatable :: slots(:)
+          real, target :: x = 0
+        contains
+          subroutine grow()
+            allocate (slots(8))
+            slots(1)%p => x
+          end subroutine
+        end module
+        use m
+        allocate (slots(8))
+        do i = 1, 8
+          slots(i)%p => x
+        end do
+        deallocate (slots)
+        call grow()
+        end
+    """
+    project.replayed(text, "--routine grow --all-components")
+    project.fortap("extract capture p.f90 -o kernel")
+    project.sh("make -C kernel check")
+    project.write("p.f90", text.replace("slots(1)%p => x", "continue"))
+    assert "slots(1)%p" in project.fortap("replay capture p.f90", status=1).stdout

@@ -3,16 +3,14 @@
 import re
 from typing import NamedTuple
 
-from fortap.model.references import PART, Facts, Reader
+from fortap.model.references import PART, TYPE_GUARD, Facts, Reader
 from fortap.model.scope import Scope
 from fortap.model.symbols import Symbol
 from fortap.model.types import DerivedType
-from fortap.source.spelling import NAME, flatten, groups, is_assignment, squeeze
+from fortap.source.spelling import flatten, groups, is_assignment, squeeze
 from fortap.source.statements import Statement
 
 _CONSTRUCT = re.compile(r"(?:\w+:)?(?:associate\(|select|block$)|end(?:associate|select|block)")
-
-_GUARD = re.compile(rf"(?:type|class)is\(({NAME})")
 
 
 class Part(NamedTuple):
@@ -31,21 +29,8 @@ class Cursor(Reader):
     def move_to(self, position: int, statement: Statement) -> None:
         self.position, self.statement = position, statement
         flat = flatten(code := squeeze(statement.code))
-        if _CONSTRUCT.match(flat) and not is_assignment(flat):
+        if (_CONSTRUCT.match(flat) or TYPE_GUARD.match(code)) and not is_assignment(flat):
             self.read(code)
-            selector = re.search(rf"select(?:type|rank)\(({NAME})\)$", code)
-            found = self.start(selector[1], "", is_call=False) if selector else None
-            if selector and found:  # within, it is an associate name like any other
-                self.constructs[-1] = {selector[1]: found}
-                self.chains.clear()
-        elif self.constructs and (guard := _GUARD.match(code)) and not is_assignment(flat):
-            names = self.constructs[-1]
-            derived = self.types.named(self.innermost, guard[1])
-            if isinstance(names, dict) and derived:
-                self.constructs[-1] = {
-                    n: d._replace(type=derived, opaque=False) for n, d in names.items()
-                }
-                self.chains.clear()
 
     def add_finalizers(self, scope: Scope) -> None:
         """They are nothing to a designator."""

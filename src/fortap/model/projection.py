@@ -3,6 +3,7 @@
 Generated routines use it to get the same kinds, types and COMMON blocks as the original.
 """
 
+import functools
 import re
 from collections.abc import Iterable, Mapping
 from typing import NamedTuple
@@ -33,6 +34,7 @@ class _Code(NamedTuple):
         return re.sub(r"'(\d+)'", lambda found: self.literals[int(found[1])], respace(code))
 
 
+@functools.lru_cache(maxsize=1 << 12)
 def _code(scope: Scope, statement: Statement) -> _Code:
     text, literals = scope.source.text(statement), list[str]()
 

@@ -27,6 +27,7 @@ _CHAIN = re.compile(
     rf"(?<![\w%.$])(?:{NAME}(?:{_GROUP})*(?:%{NAME}(?:{_GROUP})*)*|{_GROUP})|(?<=\d|_){_GROUP}"
 )
 PART = re.compile(rf"({NAME})((?:{_GROUP})*)")
+TYPE_GUARD = re.compile(rf"(?:type|class)is\(({NAME})|classdefault")
 _DOTTED = re.compile(r"\.([a-z]+)\.")
 _OPERATOR = re.compile(r"\*\*|//|==|/=|<=|>=|[-+*/<>]")
 _SAME_OPERATORS = {"eq": "==", "ne": "/=", "lt": "<", "le": "<=", "gt": ">", "ge": ">="}
@@ -38,7 +39,7 @@ _DECLARATION = re.compile(
 _INERT = re.compile(
     r"use|implicit|import|format\(|data|common|save|namelist|equivalence|external|intrinsic|entry"
     r"|intent|optional|pointer|target|allocatable|procedure|value|volatile|contiguous|bind|enum"
-    r"|end(?!file)|else(?!if|where)|cycle|exit|continue|(case|class|rank)default"
+    r"|end(?!file)|else(?!if|where)|cycle|exit|continue|(case|rank)default"
 )
 _CONDITION = re.compile(
     r"(?:elseif|if|elsewhere|where|forall|case|do\d*,?(?:while|concurrent))\(_*\)"
@@ -109,6 +110,7 @@ class Reader:
     has_objects: bool = False  # the statement uses something of derived type whole
     facts: Facts = field(default_factory=Facts)
     constructs: list[dict[str, Designator] | Scope] = field(default_factory=list)
+    selectors: dict[int, dict[str, Designator]] = field(default_factory=dict)  # by their depth
     chains: dict[tuple[str, Use, bool], tuple[Designator | None, bool]] = field(
         default_factory=dict
     )
@@ -131,10 +133,11 @@ class Reader:
         elif opened := re.match(r"associate\(|select(type|rank|case)\(|block$", flat):
             self.open_construct(code, opened[1])
         elif re.match(r"end(associate|select|block)", flat):
+            self.selectors.pop(len(self.constructs), None)
             if self.constructs and self.constructs.pop():
                 self.chains.clear()
-        elif guard := re.match(rf"(?:type|class)is\(({NAME})", code):
-            self.facts.selected_types += filter(None, [self.types.named(self.innermost, guard[1])])
+        elif guard := TYPE_GUARD.match(code):
+            self.narrow(self.types.named(self.innermost, guard[1]) if guard[1] else None)
         elif re.match(r"(de)?allocate\(|nullify\(", flat):
             for item in split_commas(self.past_type(groups(code)[0])):
                 self.arguments(item, "whole" if _KEYWORD_ARGUMENT.match(item) else "escape")
@@ -188,8 +191,21 @@ class Reader:
                 names[name] = found or Designator(None, None, opaque=True)
                 if found and not found.type and not found.opaque:
                     self.use(found, "whole")  # it may be set through the name
+            elif found and selected != "case" and re.fullmatch(NAME, selector):
+                names[selector] = found  # within, it is an associate name like any other
         self.constructs.append(names)
+        self.selectors[len(self.constructs)] = names
         if names:
+            self.chains.clear()
+
+    def narrow(self, derived: DerivedType | None) -> None:
+        """At a guard of SELECT TYPE. Only its type tells what the selector's bindings call."""
+        self.facts.selected_types += filter(None, [derived])
+        if names := self.selectors.get(len(self.constructs)):
+            self.constructs[-1] = {
+                name: found._replace(type=derived, opaque=False) if derived else found
+                for name, found in names.items()
+            }
             self.chains.clear()
 
     @property
@@ -345,6 +361,9 @@ class Reader:
                 for name in each.bindings:
                     if name.endswith(")") and found.type:
                         self.add(bound_callees(found.type, name))
+        if found.symbol and found.symbol.has("pointee"):
+            what = f"{found.symbol.name}, the target of a Cray pointer"
+            self.facts.unseen.setdefault(what, self.where)
         if found.symbol is None or not found.symbol.has("parameter"):
             self.facts.uses.setdefault((found, use), self.statement)
         elif found.scope:

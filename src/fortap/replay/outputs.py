@@ -1,11 +1,15 @@
 """Compares what a replay gave with the end of the captured call."""
 
-from collections.abc import Iterator
+import re
+from collections.abc import Container, Iterator
 
 from fortap.store.contents import UNKNOWN_TYPE, Found, Structure
 from fortap.store.diff import Comparer, Difference
 from fortap.store.record import Record
 from fortap.store.savepoint import Savepoint
+
+POINTS = " =>"  # after the name of a pointer that is itself never set
+_OF_POINTERS = ("missing", "aliasing")
 
 
 def _is_unchanged(before: Found, after: Found) -> bool:
@@ -14,6 +18,16 @@ def _is_unchanged(before: Found, after: Found) -> bool:
             return False
         return before.offset == after.offset or before.read() == after.read()
     return before == after or isinstance(after, Structure)
+
+
+def _never_set_pointers(start: Savepoint, replayed: Savepoint) -> set[str]:
+    """In new memory that was filled, they point nowhere."""
+    missing = replayed.missing.items()
+    return {name for name, why in missing if why == "unreadable" != start.contents.find(name)}
+
+
+def is_through(name: str, pointers: Container[str]) -> bool:
+    return any(name[: step.start()] in pointers for step in re.finditer(r"[%(]|$", name))
 
 
 def differences(
@@ -25,9 +39,14 @@ def differences(
 ) -> Iterator[Difference]:
     """An edit may change which fields the routine uses. One that it ignores keeps its value."""
     comparer.report.savepoints += 1
+    wild = _never_set_pointers(start, replayed) if fill is not None else set()
     for name in dict.fromkeys([*end.contents.full_names, *replayed.contents.full_names]):
         expected, got = end.contents.find(name), replayed.contents.find(name)
         shown = (replayed if expected is None else end).contents.shown(name)
+        if wild and is_through(shown, wild):
+            comparer.report.discounted += shown in wild
+            comparer.report.unset_bytes |= {shown + POINTS: 1} if shown in wild else {}
+            continue
         if expected is None or got is None:
             before = start.contents.find(name) or start.contents.hidden.get(
                 start.contents.shown(name)
@@ -96,4 +115,7 @@ def may_be_unset(start: Savepoint, end: Savepoint, found: list[Difference]) -> b
         for entry in end.entries[0]
         if before.get(entry["name"]) != entry.get("address")
     }
-    return any(each.kind == "values" and each.field in fresh for each in found)
+    return any(
+        each.field in fresh if each.kind == "values" else each.kind in _OF_POINTERS
+        for each in found
+    )

@@ -11,6 +11,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from fortap.replay.aliasing import Block, Region, Section, fence, find_links
+from fortap.replay.outputs import POINTS, is_through
 from fortap.replay.recorded import Call
 from fortap.store.contents import NO_STORAGE
 from fortap.store.savepoint import Savepoint
@@ -123,14 +124,15 @@ def _outputs(
 ) -> list[str]:
     """Here, STABLE says that the call left the field as it was, so an edit may stop using it."""
     before = {e["name"]: e for line in start.entries for e in line}
-    lines = []
+    lines, wild = [], {name.removesuffix(POINTS) for name in unset if name.endswith(POINTS)}
     for entry in end.entries[0]:
         old = before.get(entry["name"], {})
         stable = all(old.get(key) == entry.get(key) for key in ("crc", "shape", "missing"))
         action = "fixed"
         if "missing" in entry:
             action = "none" if entry["missing"] in NO_STORAGE else "skip"
-        allowed = unset.get(end.contents.shown(_name(entry)), 0)
+        shown = end.contents.shown(_name(entry))
+        action, allowed = "skip" if is_through(shown, wild) else action, unset.get(shown, 0)
         lines.append(_line(entry, action, stable or action == "skip", offsets, delta=allowed))
     return lines
 

@@ -1,5 +1,6 @@
 """How a variable or a component is captured, or why it cannot be."""
 
+import functools
 import re
 
 from fortap.cache import short_hash
@@ -13,6 +14,7 @@ _MPI_HANDLE = re.compile(r"mpi_(comm|datatype|errhandler|file|group|info|message
 _HANDLES = {"c_ptr": "a C pointer", "c_funptr": "a C function pointer"}
 
 
+@functools.cache  # each routine of a sweep asks again
 def member(scope: Scope, symbol: Symbol, types: Types, prefix: str = "") -> Field | LeftOut:
     name, declared = symbol.name, scope.type_of(symbol)
     if symbol.has("procedure"):
