@@ -430,3 +430,31 @@ def test_pointers_that_a_routine_allocates_and_never_sets(project):
     project.sh("make -C kernel check")
     project.write("p.f90", text.replace("slots(1)%p => x", "continue"))
     assert "slots(1)%p" in project.fortap("replay capture p.f90", status=1).stdout
+
+
+def test_types_of_a_main_program_and_of_its_routines(project):
+    text = """
+        module m
+          integer :: cell = 1
+        end module
+        use m
+        type job
+          procedure(work), pointer, nopass :: action
+          real :: cost(2)
+        end type
+        type(job) :: first
+        first%cost = cell
+        call work(first%cost)
+        contains
+          subroutine work(cost)
+            type cell
+              real :: total(2) = 0
+            end type
+            type(cell), save :: sums
+            real :: cost(2)
+            sums%total = sums%total + cost + first%cost
+          end subroutine
+        end
+    """
+    store = project.replayed(text, "--routine work --memory")
+    assert store.savepoint("work_out")["sums%total"].tolist() == [2, 2]

@@ -8,6 +8,7 @@ import re
 from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
+from fortap.cache import short_hash
 from fortap.model.declarations import grouped_names
 from fortap.model.scope import Scope
 from fortap.model.symbols import Symbol
@@ -109,6 +110,13 @@ def project_with_host(scope: Scope, names: Iterable[str]) -> list[str]:
         name for line in lines for name in _names(line.lower())
     } - scope.declarations.symbols.keys()
     inherited = project(host, (), {}, outer)
+    for use in (use for use in host.declarations.uses if not use.only):
+        module = scope.modules.module(use.module)
+        inherited += [  # what the routine declares hides what its host uses
+            f"use {use.module}, only: fortap_hidden_{short_hash(use.module + name)} => {name}"
+            for name in scope.declarations.symbols
+            if module and module.exports(name) and module.lookup(name).symbol
+        ]
     if scope.declarations.implicit:
         inherited = [line for line in inherited if not line.lower().startswith("implicit")]
     order = {"use": 0, "imp": 1}
@@ -164,7 +172,7 @@ class _Projection(NamedTuple):
             ]
             for body in bodies:
                 inside = scope.source.statements[body.first.index : body.last.index + 1]
-                text = [scope.source.text(statement) for statement in inside]
+                text = [self._without_internal(statement) for statement in inside]
                 if body is not child:
                     text = [scope.source.text(child.first), *text, "end interface"]
                 found += [(body.first.index, line) for line in text]
@@ -231,6 +239,13 @@ class _Projection(NamedTuple):
         if kind in ("variable_declaration", "variable_modification"):
             return self._declaration(code, is_typed=kind == "variable_declaration")
         return []
+
+    def _without_internal(self, statement: Statement) -> str:
+        """A copy of a type cannot name a routine that its scope contains."""
+        code = squeeze(statement.code)
+        if not code.startswith("procedure(") or _names(code).isdisjoint(self.scope.contained):
+            return self.scope.source.text(statement)
+        return f"procedure(), pointer, nopass :: {', '.join(map(_name_of, _parts(code)[1]))}"
 
     def _hides(self, item: str) -> bool:
         return "=>" in item and not all(use.only for use in self.scope.declarations.uses)
