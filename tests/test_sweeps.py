@@ -1,5 +1,7 @@
 """Whole programs at once, and what old and object-oriented codes bring to that."""
 
+import os
+
 import pytest
 from conftest import FC
 from hypothesis import given
@@ -458,3 +460,19 @@ def test_types_of_a_main_program_and_of_its_routines(project):
     """
     store = project.replayed(text, "--routine work --memory")
     assert store.savepoint("work_out")["sums%total"].tolist() == [2, 2]
+
+
+def test_a_build_with_a_one_word_compiler_and_flags_for_each_file(project):
+    project.write("lib/include/lib/rate.h", "#define RATE 3\n")
+    project.write(
+        "lib/rates.F90", '#include "lib/rate.h"\nmodule rates\nreal :: rate = RATE\nend\n'
+    )
+    project.write("p.f90", "subroutine s(x)\nuse rates\nx = x*rate\nend\nx = 2\ncall s(x)\nend\n")
+    project.write("fortap.toml", 'routine = "s"\n')
+    word = project.fortap("config --launcher").stdout.strip()
+    assert word.endswith(f"/fortap-{os.path.basename(FC)}")
+    project.sh([word, "-Ilib/include", "-c", "lib/rates.F90"])
+    project.sh([word, "p.f90", "rates.o"])
+    project.sh("./a.out")
+    assert project.open().savepoint("s_out")["x"] == 6
+    project.fortap("replay capture .")

@@ -3,7 +3,6 @@
 import contextlib
 import os
 import time
-from collections.abc import Sequence
 
 from fortap import cache
 from fortap.build.command import Command
@@ -12,47 +11,16 @@ from fortap.capture.targets import Target, definitions_of, granule_paths, target
 from fortap.errors import FortapError
 from fortap.model.index import rivals
 from fortap.model.program import Program
-from fortap.model.sources import find_files
+from fortap.model.sources import find_files, include_dirs
 from fortap.model.types import Types
 from fortap.model.usage import Analysis
 from fortap.settings import Settings
 from fortap.source.compiler import Compiler, leading_compiler
 from fortap.source.flags import is_fortran
-from fortap.source.text import from_source, included_names, read_text
 
 
 def compiler_of(command: Command) -> Compiler:
     return leading_compiler(command.words, command.inputs)
-
-
-def _include_dirs(
-    given: Sequence[str], files: Sequence[str], sources: Sequence[str]
-) -> tuple[str, ...]:
-    """Those that matter, and those that other parts of the build must be using."""
-    by_name: dict[str, list[str]] = {}
-    for path in files:
-        by_name.setdefault(os.path.basename(path), []).append(path)
-    used, guessed, pending, seen = set(), set(), list(sources), set(sources)
-    found_in: dict[str, list[str]] = {}
-    for path in pending:
-        try:
-            names = [from_source(name) for name in included_names(read_text(path))]
-        except FortapError:
-            continue  # the index reports it
-        for name in names:
-            if name not in found_in:
-                found_in[name] = [d for d in given if os.path.isfile(os.path.join(d, name))]
-                used.update(found_in[name])
-            folders = [os.path.dirname(path), *found_in[name]]
-            if not found_in[name] and not os.path.isfile(os.path.join(folders[0], name)):
-                matches = by_name.get(os.path.basename(name), [])
-                folders = [m[: -len(name) - 1] for m in matches if m.endswith(f"/{name}")][:1]
-                guessed.update(folders)
-            for included in (os.path.normpath(os.path.join(d, name)) for d in folders):
-                if included not in seen and os.path.isfile(included):
-                    seen.add(included)
-                    pending.append(included)
-    return (*(folder for folder in dict.fromkeys(given) if folder in used), *sorted(guessed))
 
 
 def _sources(command: Command, settings: Settings | None) -> tuple[list[str], list[str]]:
@@ -73,7 +41,7 @@ def program_for(command: Command, settings: Settings | None, roster: Roster) -> 
         files, paths = _sources(command, settings)
         if not roster.made_at:
             program.flags = flags._replace(
-                include_dirs=_include_dirs(flags.include_dirs, files, paths)
+                include_dirs=include_dirs(flags.include_dirs, files, paths)
             )
         return paths
 
@@ -89,7 +57,7 @@ def program_for(command: Command, settings: Settings | None, roster: Roster) -> 
 def shared_roster(command: Command, settings: Settings, key: tuple[object, ...]) -> Roster:
     """Commands whose flags differ only in directories that hold no includes have the same."""
     flags, (files, paths) = flags_for_others(command, settings), _sources(command, settings)
-    flags = flags._replace(include_dirs=_include_dirs(flags.include_dirs, files, paths))
+    flags = flags._replace(include_dirs=include_dirs(flags.include_dirs, files, paths))
     program = Program(lambda: paths, compiler_of(command), flags, follows_rivals=True)
     return kept_roster(
         (*key, "shared", flags), command.sources, lambda: _make_roster(program, settings)

@@ -10,6 +10,7 @@ def command(compiler: str, args: tuple[str, ...]) -> int:
     \b
     make FC="fortap fc gfortran"
     FC="fortap fc gfortran" cmake -B build
+    fpm build --compiler "$(fortap config --launcher)"
     """
     from fortap.build.launcher import launch
 

@@ -18,12 +18,12 @@ from fortap.build.roster import was_built
 from fortap.capture.instrument import duties_for
 from fortap.capture.targets import doubts_of, requested_paths, targets_in
 from fortap.errors import say
-from fortap.model.sources import find_c_files
+from fortap.model.sources import find_c_files, find_files, include_dirs
 from fortap.model.usage import Analysis
 from fortap.replay.recorded import Routine
 from fortap.settings import Settings, make_settings
 from fortap.source.compiler import Compiler, check, fortran_compiler, named_compiler
-from fortap.source.flags import arguments
+from fortap.source.flags import arguments, is_fortran, read_flags
 from fortap.source.text import read_text
 
 DRIVER = "fortap_driver"
@@ -67,6 +67,13 @@ def _recorded_flags(routines: Sequence[Routine]) -> list[str]:
     return first + list(
         dict.fromkeys(a.words[0] for a in others if a.option == "-I" and a.words[0] not in first)
     )
+
+
+def _other_includes(words: Sequence[str], sources: Sequence[str]) -> list[str]:
+    """The recorded flags are those of the routine's own file."""
+    given, files = read_flags(words).include_dirs, list(find_files(sources, lambda _: True))
+    needed = include_dirs(given, files, list(filter(is_fortran, files)))
+    return [f"-I{os.path.abspath(folder)}" for folder in needed if folder not in given]
 
 
 def _plan(
@@ -162,6 +169,7 @@ def built_kernel(
 ) -> Iterator[Kernel]:
     """The objects stay in the cache, so that after an edit only what changed is compiled."""
     words = [*_recorded_flags(routines), *flags]
+    words += _other_includes(words, sources)
     key = cache.digest(
         os.getcwd(),
         sources,

@@ -88,7 +88,9 @@ def recorded_calls(
     if routines and any(index.container for index in store.indexes):
         remedy = f"Make one: fortap convert {shlex.quote(store.path)} native-capture --to native"
         raise FortapError("a replay needs a native capture", remedy, where)
-    if store.savepoints and not routines:
+    if not store.savepoints:
+        raise FortapError("the run captured no call", "Name a routine that it calls.", where)
+    if not routines:
         remedy = "Capture a routine with --routine; for a stencil, see fortap.testing."
         raise FortapError("the capture does not hold what a replay needs", remedy, where)
     for request in requests:
