@@ -352,6 +352,9 @@ def test_an_abstract_type_with_a_polymorphic_component(project):
         end
     """
     assert project.replayed(text, "--routine step").savepoint("step_out")["p%y"].tolist() == [1, 2]
+    mock = "module mocks\nuse m\nuse framework\ntype, extends(rule) :: mock\nend type\nend\n"
+    project.write("tests/mocks.f90", mock)
+    project.fortap("replay capture .")
 
 
 def test_a_main_program_that_is_only_its_end(project):

@@ -27,6 +27,7 @@ class Program:
     was_built: Callable[[str], bool] = field(default_factory=lambda: lambda path: False)
     # If a build's link decides between external routines of one name, a plan must suit them all.
     follows_rivals: bool = False
+    not_extending: set[str] = field(default_factory=set)  # files whose type extensions do not count
     missed: set[str] = field(default_factory=set)  # names that a new file could give more meaning
     doubts: dict[str, list[str]] = field(default_factory=dict)  # what several files define
     _sources: dict[str, SourceFile] = field(default_factory=dict)

@@ -115,7 +115,8 @@ class DerivedType:
         """All descendants that the sources define."""
         program, scopes = self.types.program, [self.scope]
         program.missed.add(self.unit.name)
-        for path in program.files_defining("extension", self.unit.name):
+        paths = program.files_defining("extension", self.unit.name)
+        for path in (path for path in paths if path not in program.not_extending):
             source = program.source(path)
             scopes += [program.scope(source, unit) for unit in source.units]
         children = [

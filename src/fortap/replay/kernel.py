@@ -15,9 +15,12 @@ from fortap.build.job import Job, job_for
 from fortap.build.linking import unit_of
 from fortap.build.objects import LINK_ONLY, Objects
 from fortap.build.roster import was_built
+from fortap.build.runtime import SER_MODULES
 from fortap.capture.instrument import duties_for
 from fortap.capture.targets import doubts_of, requested_paths, targets_in
 from fortap.errors import say
+from fortap.model.program import Program
+from fortap.model.scope import INTRINSIC_MODULES
 from fortap.model.sources import find_c_files, find_files, include_dirs
 from fortap.model.usage import Analysis
 from fortap.replay.recorded import Routine
@@ -76,6 +79,23 @@ def _other_includes(words: Sequence[str], sources: Sequence[str]) -> list[str]:
     return [f"-I{os.path.abspath(folder)}" for folder in needed if folder not in given]
 
 
+def _unbuildable(program: Program) -> set[str]:
+    """Files that lack a module, as a tree's tests may. The captured program did not have them."""
+    users: dict[str, set[str]] = {}
+    for summary in program.index:
+        for module, _ in summary.uses:
+            users.setdefault(module, set()).add(summary.path)
+    folders = (*program.flags.include_dirs, *program.compiler.own_include_dirs())
+    outside = users.keys() - program.module_paths.keys() - INTRINSIC_MODULES - set(SER_MODULES)
+    outside = {module for module in outside if not module.startswith("fortap_")}
+    lacking = {m for m in outside if not any(os.path.isfile(f"{d}/{m}.mod") for d in folders)}
+    found: set[str] = set()
+    while new := {path for module in lacking for path in users.get(module, ())} - found:
+        found |= new
+        lacking = {module for module, path in program.module_paths.items() if path in new}
+    return found
+
+
 def _plan(
     routines: Sequence[Routine], sources: Sequence[str], words: list[str], driver: Path
 ) -> tuple[Job, set[str]]:
@@ -84,6 +104,7 @@ def _plan(
     job = job_for(settings, words, _compiler(routines))
     job.program.was_built = was_built
     job.names[str(driver)] = driver.name
+    job.program.not_extending = _unbuildable(job.program)
     analysis = Analysis(job.types)
     paths = requested_paths(job.program, settings)
     targets = [t for path in paths for t in targets_in(analysis, path, settings, job.refused)]
