@@ -22,7 +22,7 @@ _NETCDF_REMEDY = "Put the nf-config of a netcdf-fortran that was built with this
 _COMPILERS_REMEDY = "It needs C11 and Fortran 2018 compilers; name them in CC and FC."
 _C_FLAGS = ("-std=gnu11", "-O2", "-fPIC", "-I.")
 _HEADER = "ISO_Fortran_binding.h"
-_FORTRAN = (
+FORTRAN_FILES = (
     "fortap_runtime.f90",
     "fortap_serialbox.f90",
     "fortap_stencil.F90",
@@ -123,7 +123,7 @@ def _build(folder: Path, fortran: Compiler, c: Compiler) -> None:
     ]
     c_files = [path for path in SOURCES.glob("**/*.c") if path.parent.name != "netcdf"]
     _make_library(
-        folder / "libfortap.a", fortran, [SOURCES / name for name in _FORTRAN], c, c_files, []
+        folder / "libfortap.a", fortran, [SOURCES / name for name in FORTRAN_FILES], c, c_files, []
     )
     _step(names, folder, _COMPILERS_REMEDY)
 
@@ -152,9 +152,7 @@ def _make_library(
     from concurrent.futures import ThreadPoolExecutor
 
     remedy = _NETCDF_REMEDY if fflags else _COMPILERS_REMEDY
-    # A block of an out-of-core MATMUL must go to the library, as the whole would, however small.
-    exact = ["-finline-matmul-limit=0"] * (fortran.family == "gnu")
-    commands = [[*fortran.command, "-O2", "-fPIC", *exact, *fflags, "-c", *map(str, modules)]]
+    commands = [[*fortran.command, *fortran_flags(fortran), *fflags, "-c", *map(str, modules)]]
     commands += [
         [*c.command, *_C_FLAGS, *_own_flags(path), "-c", str(path), "-o", _object_of(path)]
         for path in c_files
@@ -163,6 +161,11 @@ def _make_library(
         list(pool.map(lambda command: _step(command, library.parent, remedy), commands))
     objects = sorted([*map(_object_of, c_files), *(f"{path.stem}.o" for path in modules)])
     _step(["ar", "rcs", library.name, *objects], library.parent, remedy)
+
+
+def fortran_flags(fortran: Compiler) -> list[str]:
+    """A block of an out-of-core MATMUL must go to the library, as the whole would."""
+    return ["-O2", "-fPIC", *["-finline-matmul-limit=0"] * (fortran.family == "gnu")]
 
 
 def _object_of(path: Path) -> str:

@@ -9,7 +9,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import BinaryIO
 
-from fortap.build.runtime import SOURCES
+from fortap.build.linking import symbols_in
+from fortap.build.runtime import FORTRAN_FILES, SOURCES, fortran_flags
 from fortap.errors import FortapError, Location
 from fortap.model.sources import OUTPUT_MARK
 from fortap.replay.kernel import DRIVER, Kernel
@@ -22,6 +23,7 @@ from fortap.source.text import reachable_texts
 from fortap.store.savepoint import Savepoint
 
 Unset = Mapping[Savepoint, Mapping[str, int]]  # for each call and field: bytes that are never set
+_PARTS = {"memory": "fortap_memory_", "outofcore": "fortap_ooc_"}  # and a symbol of each
 _TEMPLATES = Path(__file__).parent / "templates"
 
 
@@ -137,6 +139,20 @@ def _write_data(calls: Sequence[Call], unset: Unset, folder: Path) -> list[str]:
     return commands
 
 
+def _write_runtime(kernel: Kernel, folder: Path) -> dict[str, str]:
+    """Only the parts that the kernel is linked with. Returns values for the Makefile."""
+    held = " ".join(symbols_in([str(kernel.executable)]).defined)
+    parts = [part for part, sign in _PARTS.items() if sign in held]
+    unused = (part.name for part in SOURCES.iterdir() if part.is_dir() and part.name not in parts)
+    shutil.copytree(SOURCES, folder / "runtime", ignore=shutil.ignore_patterns(*unused))
+    modules = ["fortap_runtime.f90", *(n for n in FORTRAN_FILES if n.partition("/")[0] in parts)]
+    own = [*fortran_flags(kernel.job.program.compiler), "-Iruntime/outofcore"]
+    return {
+        "RUNTIME": " ".join(f"runtime/{name}" for name in modules),
+        "RUNTIMEFLAGS": " ".join(own if "outofcore" in parts else ["-O2"]),
+    }
+
+
 def write_kernel(kernel: Kernel, calls: Sequence[Call], unset: Unset, directory: Path) -> int:
     """Returns the number of source files."""
     program, layout = kernel.job.program, _Layout(kernel)
@@ -156,8 +172,8 @@ def write_kernel(kernel: Kernel, calls: Sequence[Call], unset: Unset, directory:
     with tempfile.TemporaryDirectory(dir=directory.parent, prefix=".fortap-") as scratch:
         (folder := Path(scratch, "kernel")).mkdir()
         (folder / OUTPUT_MARK).touch()
-        shutil.copytree(SOURCES, folder / "runtime")
         values = {
+            **_write_runtime(kernel, folder),
             "RULES": "\n\n".join(_write_sources(kernel, layout, folder)),
             "CHECKS": "\n\t".join(_write_data(calls, unset, folder / "data")),
             "FC": _for_make([os.path.basename(program.compiler.command[-1])]),

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from fortap import cache
-from fortap.build.copies import portable_flags
+from fortap.build.copies import heap_flags, portable_flags
 from fortap.build.job import Job, job_for
 from fortap.build.linking import unit_of
 from fortap.build.objects import LINK_ONLY, Objects
@@ -21,19 +21,16 @@ from fortap.capture.targets import doubts_of, requested_paths, targets_in
 from fortap.errors import say
 from fortap.model.program import Program
 from fortap.model.scope import INTRINSIC_MODULES
-from fortap.model.sources import find_c_files, find_files, include_dirs
+from fortap.model.sources import find_c_files
 from fortap.model.usage import Analysis
 from fortap.replay.recorded import Routine
+from fortap.replay.toolchain import compiler_for, flags_for, run_paths, without_archives
 from fortap.settings import Settings, make_settings
-from fortap.source.compiler import Compiler, check, fortran_compiler, named_compiler
-from fortap.source.flags import arguments, is_fortran, read_flags
+from fortap.source.compiler import check
+from fortap.source.flags import arguments
 from fortap.source.text import read_text
 
 DRIVER = "fortap_driver"
-_COMPILERS = re.compile(
-    r"([\w.]+-)*(gfortran|flang(-new)?|f95|ifort|ifx|nvfortran|nagfor|ftn|mpi(f90|f77|fort|ifort|ifx))"
-    r"([-.][\w.]+)?"
-)
 _UNDEFINED = re.compile(r"undefined (?:reference to|symbol:) [`']?([\w.$]+)")
 
 
@@ -45,14 +42,6 @@ class Kernel(NamedTuple):
     executable: Path
 
 
-def _compiler(routines: Sequence[Routine]) -> Compiler:
-    """A capture is data, so it may name only a compiler, and only flags that run nothing."""
-    recorded = routines[0].site.get("fc", "")
-    if os.environ.get("FC") or not _COMPILERS.fullmatch(recorded):
-        return fortran_compiler()
-    return named_compiler([recorded])
-
-
 def _settings(routines: Sequence[Routine], sources: Sequence[str]) -> Settings:
     given: dict[str, object] = {
         key: [pattern for routine in routines for pattern in routine.listed(key)]
@@ -62,21 +51,6 @@ def _settings(routines: Sequence[Routine], sources: Sequence[str]) -> Settings:
     given["extent"] = [f"::{r.name}:{item}" for r in routines for item in r.listed("extent")]
     given["all_components"] = any("all_components" in routine.site for routine in routines)
     return make_settings({"source": sources, **given})
-
-
-def _recorded_flags(routines: Sequence[Routine]) -> list[str]:
-    first = portable_flags(routines[0].fflags)
-    others = (a for routine in routines[1:] for a in arguments(portable_flags(routine.fflags)))
-    return first + list(
-        dict.fromkeys(a.words[0] for a in others if a.option == "-I" and a.words[0] not in first)
-    )
-
-
-def _other_includes(words: Sequence[str], sources: Sequence[str]) -> list[str]:
-    """The recorded flags are those of the routine's own file."""
-    given, files = read_flags(words).include_dirs, list(find_files(sources, lambda _: True))
-    needed = include_dirs(given, files, list(filter(is_fortran, files)))
-    return [f"-I{os.path.abspath(folder)}" for folder in needed if folder not in given]
 
 
 def _unbuildable(program: Program) -> set[str]:
@@ -101,7 +75,7 @@ def _plan(
 ) -> tuple[Job, set[str]]:
     """The job, and the files that the routines are known to need."""
     settings = _settings(routines, sources)
-    job = job_for(settings, words, _compiler(routines))
+    job = job_for(settings, words, compiler_for(routines))
     job.program.was_built = was_built
     job.names[str(driver)] = driver.name
     job.program.not_extending = _unbuildable(job.program)
@@ -147,8 +121,8 @@ class _Linker:
 
     def link(self, flags: list[str], libraries: list[str]) -> list[str]:
         """Returns the libraries that it took: the build's own may be gone, or out of date."""
-        for attempt in ([], _without_archives(libraries), libraries):
-            chosen = [*attempt, *_run_paths(attempt)]
+        for attempt in ([], without_archives(libraries), libraries):
+            chosen = [*attempt, *run_paths(attempt)]
             while True:
                 result = self.objects.link(
                     [*self.c_files.values()], [*flags, *chosen], self.executable
@@ -161,24 +135,6 @@ class _Linker:
         return chosen
 
 
-def _without_archives(libraries: list[str]) -> list[str]:
-    given = list(arguments(libraries))
-    folders = [argument.value for argument in given if argument.option == "-L"]
-
-    def holds(folder: str, name: str, suffix: str) -> bool:
-        file = name[1:] if name.startswith(":") else f"lib{name}{suffix}"
-        return suffix in file and os.path.exists(os.path.join(folder, file))
-
-    names = [
-        name
-        for name in (argument.value for argument in given if argument.option == "-l")
-        if any(holds(f, name, ".so") for f in folders)
-        or not any(holds(f, name, ".a") for f in folders)
-    ]
-    used = (f for f in dict.fromkeys(folders) if any(holds(f, name, ".so") for name in names))
-    return [*(f"-L{folder}" for folder in used), *(f"-l{name}" for name in names)]
-
-
 def _functions_in(c_file: str) -> set[str]:
     defined = re.findall(r"(\w+)\s*\([^;{}()]*\)\s*\{", read_text(c_file))
     return set(defined) - {"main"}
@@ -189,14 +145,13 @@ def built_kernel(
     routines: Sequence[Routine], sources: Sequence[str], flags: list[str], markers: bool = True
 ) -> Iterator[Kernel]:
     """The objects stay in the cache, so that after an edit only what changed is compiled."""
-    words = [*_recorded_flags(routines), *flags]
-    words += _other_includes(words, sources)
+    words = flags_for(routines, sources, flags)
     key = cache.digest(
         os.getcwd(),
         sources,
         words,
         [r.name for r in routines],
-        _compiler(routines).identity,
+        compiler_for(routines).identity,
     )
     folder = Path(cache.directory("kernels"), key)
     with cache.Lock(str(folder)):
@@ -209,6 +164,8 @@ def built_kernel(
         rewritten: dict[str, bytes] = {}
         # So that the linker drops the other routines in a file, and asks for none of their callees.
         sections = job.program.compiler.family == "gnu" and sys.platform == "linux"
+        out_of_core = job.program.has_out_of_core
+        words += heap_flags(words, job.program) if out_of_core else []
         objects = Objects(
             job.program,
             rewritten,
@@ -219,16 +176,14 @@ def built_kernel(
         # A file that the routines need may hold a main program too, which then starts the replay.
         compiled = objects.with_prerequisites(needed)
         mains = [path for path in job.program.mains if path in compiled]
-        rewritten |= job.rewritten(mains[:1] or [str(driver)], markers=markers)
+        rewritten |= job.rewritten(
+            mains[:1] or [str(driver)], markers=markers, out_of_core=out_of_core
+        )
         objects.add([*sorted(needed), *(mains[:1] or [str(driver)])])
         linker = _Linker(job, objects, folder / "kernel")
         libraries = [w for a in arguments(words) if LINK_ONLY.match(a.option) for w in a.words]
         common = [*objects.compile_flags, *(["-Wl,--gc-sections"] if sections else [])]
+        common += ["-rdynamic"] * out_of_core
         taken = linker.link(common, libraries + portable_flags(routines[0].libs))
         link_flags = common[len(objects.compile_flags) :] + taken
         yield Kernel(job, objects, list(linker.c_files), link_flags, linker.executable)
-
-
-def _run_paths(libraries: list[str]) -> list[str]:
-    folders = (a.value for a in arguments(libraries) if a.option == "-L" and "," not in a.value)
-    return [f"-Wl,-rpath,{os.path.abspath(folder)}" for folder in dict.fromkeys(folders)]

@@ -61,6 +61,14 @@ class Compiler(NamedTuple):
     def module_output(self, directory: str) -> list[str]:
         return ["-module" if self.family == "other" else "-J", directory]
 
+    def takes(self, flag: Sequence[str]) -> bool:
+        import tempfile
+
+        with tempfile.TemporaryDirectory(prefix="fortap-") as scratch:
+            with open(f"{scratch}/probe.f90", "w") as probe:
+                probe.write("      end\n")
+            return not execute([*self.command, *flag, "-c", "probe.f90"], scratch).returncode
+
     def own_include_dirs(self) -> tuple[str, ...]:
         """Where the compiler, or an MPI wrapper around it, finds omp_lib.h and mpif.h."""
         return _own_include_dirs(self.command)
