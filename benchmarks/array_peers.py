@@ -1,4 +1,4 @@
-"""array_peers.py memmap|dask WORK N: the work of outofcore.F90, in Python. Prints its seconds."""
+"""array_peers.py memmap|dask WORK N [prepare]: outofcore.F90 in Python. Prints its seconds."""
 
 import os
 import sys
@@ -7,7 +7,7 @@ import time
 import numpy as np
 
 peer, work, n = sys.argv[1], sys.argv[2], int(sys.argv[3])
-m, slab, tile = round((n * n) ** (1 / 3)), 64, 1024
+m, slab, tile = int((n * n) ** (1 / 3) + 1e-6), 64, 1024
 
 
 def average(u):
@@ -40,17 +40,17 @@ def with_memmap():
 
 
 def with_dask():
-    a, b = (da.from_zarr(name + ".zarr") for name in "AB")
+    a = da.from_zarr("A.zarr")
     if work == "sum":
         a.sum().compute()
         return
     if work == "stencil":
-        result = da.from_zarr("U.zarr").map_overlap(
+        result = a.map_overlap(
             lambda u: np.pad(average(u), 1), depth=(1, 0, 0), boundary=0, dtype="f8"
         )
     else:
-        result = a + 3 * b if work == "triad" else a.T
-    da.store(result, zarr.open_array("V.zarr" if work == "stencil" else "C.zarr"), lock=False)
+        result = a + 3 * da.from_zarr("B.zarr") if work == "triad" else a.T
+    da.store(result, zarr.open_array("C.zarr"), lock=False)
     os.sync()
 
 
@@ -58,11 +58,9 @@ if peer == "dask":
     import dask.array as da
     import zarr
 
-if work == "prepare":
-    for name, shape, chunks in [
-        *((x, (n, n), (tile, tile // 2)) for x in "ABC"),
-        *((x, (m, m, m), (2, m, m)) for x in "UV"),
-    ]:
+if sys.argv[4:] == ["prepare"]:
+    shape, chunks = ((m, m, m), (2, m, m)) if work == "stencil" else ((n, n), (tile, tile // 2))
+    for name in {"sum": "A", "triad": "ABC"}.get(work, "AC"):
         stored = zarr.create_array(
             f"{name}.zarr", shape=shape, chunks=chunks, dtype="f8", compressors=None
         )

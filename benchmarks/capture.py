@@ -6,17 +6,17 @@ import shutil
 import numpy as np
 import peer
 import serialbox
-from harness import FC, FORTAP, HERE, REPEATS, build_captured, report, seconds, sh
+from harness import FC, FORTAP, HERE, build_captured, report, rounds, scaled, seconds, sh
 
 import fortap
 
 LARGE, SMALL = 16 << 20, 4 << 10
 
 
-def write(program, count, size, stride=1, times=1, repeats=REPEATS):
+def write(program, count, size, stride=1, times=1, repeats=5):
     """The best time, and the extra memory in MiB. The last run's files stay in ./out."""
     best = []
-    for _ in range(repeats):
+    for _ in rounds(repeats):
         shutil.rmtree("out", ignore_errors=True)
         os.mkdir("out")
         best.append(tuple(map(float, sh(f"./{program}", count, size, stride, times).split())))
@@ -39,21 +39,22 @@ def read_ours():
 
 
 def large_fields():
-    print("60 fields of 16 MiB")
-    megabytes = 60 * LARGE / 1e6
-    theirs, _ = write("peer", 60, LARGE, repeats=1)
+    count = scaled(60)
+    print(f"{count} fields of 16 MiB")
+    megabytes = count * LARGE / 1e6
+    theirs, _ = write("peer", count, LARGE, repeats=1)
     read_theirs = seconds(read_peer, 2)
-    plain, _ = write("plain", 60, LARGE)
+    plain, _ = write("plain", count, LARGE)
     read_plain = seconds(lambda: np.memmap("out/plain", "f8", "r").sum())
-    twice, _ = write("tapped", 60, LARGE, times=2)
-    ours, memory = write("tapped", 60, LARGE)
+    twice, _ = write("tapped", count, LARGE, times=2)
+    ours, memory = write("tapped", count, LARGE)
     read = seconds(read_ours)
     shutil.copytree("out", "copy")
     compared = seconds(lambda: sh(FORTAP, "diff", "out", "copy"))
     cmp = seconds(lambda: sh("cmp", *(f"{name}/run-1/rank-0.data" for name in ("out", "copy"))))
     shutil.rmtree("copy")
-    strided, strided_memory = write("tapped", 60, LARGE, stride=2)
-    plain_strided, _ = write("plain", 60, LARGE, stride=2, repeats=1)
+    strided, strided_memory = write("tapped", count, LARGE, stride=2)
+    plain_strided, _ = write("plain", count, LARGE, stride=2, repeats=1)
     for name, time in [("Serialbox", theirs), ("a plain stream", plain), ("fortap", ours)]:
         report(f"write: {name}", megabytes / time, "MB/s")
     report("write against Serialbox", theirs / ours, "x", at_least=10)
@@ -69,23 +70,43 @@ def large_fields():
     report("time of diff against cmp", compared / cmp, "x")
 
 
-def small_fields():
-    print("Fields of 4 KiB, four to a savepoint")
-    theirs = write("peer", 4000, SMALL, repeats=1)[0] / 4000
-    plain, ours = (write(program, 4000, SMALL)[0] / 4000 for program in ("plain", "tapped"))
-    for name, time in [("Serialbox", theirs), ("a plain stream", plain), ("fortap", ours)]:
-        report(f"each of 4,000: {name}", time * 1e6, "us")
-    report("against Serialbox", theirs / ours, "x", at_least=1000)
-    plain_many = write("plain", 1_000_000, SMALL, repeats=3)[0] / 1e6
-    report("each of 1,000,000: a plain stream", plain_many * 1e6, "us")
-    many = write("tapped", 1_000_000, SMALL)[0] / 1e6
-    report("each of 1,000,000, against each of 4,000", many / ours, "x", at_most=1.25)
+def each_small(program, count, repeats=5):
+    return write(program, count, SMALL, repeats=repeats)[0] / count
+
+
+def many_fields(program):
+    """The more fields, the smaller, so that they stay in the page cache. They remain in ./out."""
+    count, size = scaled(1_000_000), SMALL // scaled(8) * 8
+    few, plain, many = (
+        write(name, n, size, repeats=3)[0] / n
+        for name, n in [(program, 4000), ("plain", count), (program, count)]
+    )
+    print(f"{count:,} fields of {size} bytes")
+    report("each: a plain stream", plain * 1e6, "us")
+    report("each, against each of 4,000", many / few, "x", at_most=1.25)
     opened = seconds(lambda: fortap.open("out").savepoint("offer_in", call=200_000)["c"])
-    report("open 1,000,000 records and read one", opened, "s", at_most=1)
+    report("open them and read one", opened, "s", at_most=scaled(1))
     shown = seconds(lambda: sh(FORTAP, "show", "out", "offer_in", "c", "--call", "200000"))
-    report("the same with `fortap show`", shown, "s", at_most=1)
+    report("the same with `fortap show`", shown, "s", at_most=scaled(1))
+
+
+def small_fields():
+    count = scaled(4000)
+    print(f"{count:,} fields of 4 KiB, four to a savepoint; Serialbox, being quadratic, gets 4,000")
+    theirs = each_small("peer", 4000, repeats=1)
+    plain, ours = (each_small(program, count) for program in ("plain", "tapped"))
+    for name, time in [("Serialbox", theirs), ("a plain stream", plain), ("fortap", ours)]:
+        report(f"each: {name}", time * 1e6, "us")
+    report("against Serialbox", theirs / ours, "x", at_least=1000)
+    many_fields("tapped")
+
+
+def start_up():
+    print("Start-up")
     write("tapped", 4, SMALL, repeats=1)
-    report("`fortap ls` of a small store", seconds(lambda: sh(FORTAP, "ls", "out")) * 1e3, "ms")
+    for name, words in [("--help", ["--help"]), ("ls, on a small store", ["ls", "out"])]:
+        time = seconds(lambda words=words: sh(FORTAP, *words), 10)
+        report(f"fortap {name}", time * 1e3, "ms", at_most=150)
 
 
 def uncaptured_calls():
@@ -111,5 +132,6 @@ def run(_):
     build()
     large_fields()
     small_fields()
-    uncaptured_calls()
-    shutil.rmtree("out")
+    if scaled(1) == 1:  # these have no size
+        start_up()
+        uncaptured_calls()

@@ -8,13 +8,11 @@ import tracemalloc
 from pathlib import Path
 
 import peer
-from capture import LARGE, SMALL, read_peer, write
-from harness import FC, FORTAP, HERE, build_captured, report, seconds, sh
+from capture import LARGE, each_small, many_fields, read_peer, write
+from harness import FC, FORTAP, HERE, build_captured, report, scaled, seconds, sh
 
 import fortap
 from fortap.store.diff import Options, diff
-
-MEGABYTES = 60 * LARGE / 1e6
 
 
 def build():
@@ -40,7 +38,7 @@ def heap_of_diff(a, b):
     return peak / 1e6
 
 
-def archives():
+def archives(megabytes):
     """Serialbox has just written ./out."""
     os.rename("out", "archive")
     os.symlink("archive", "out")
@@ -48,12 +46,12 @@ def archives():
     os.remove("out")
     points = fortap.open("archive").savepoints
     ours = seconds(lambda: sum(p[n].sum() for p in fortap.open("archive").savepoints for n in p))
-    report(f"read and sum {len(points) * 4} fields: Serialbox", MEGABYTES / theirs, "MB/s")
-    report("read and sum: fortap", MEGABYTES / ours, "MB/s")
+    report(f"read and sum {len(points) * 4} fields: Serialbox", megabytes / theirs, "MB/s")
+    report("read and sum: fortap", megabytes / ours, "MB/s")
     report("read against Serialbox", theirs / ours, "x", at_least=5)
     for to in ("serialbox", "netcdf", "native"):
         converted = seconds(lambda to=to: sh(FORTAP, "convert", "archive", "copy", "--to", to), 1)
-        report(f"convert to {to}", MEGABYTES / converted, "MB/s")
+        report(f"convert to {to}", megabytes / converted, "MB/s")
         if to == "serialbox":
             files = [(path, Path("copy", path.name)) for path in Path("archive").glob("*.dat")]
             cmp = seconds(lambda files=files: [sh("cmp", *pair) for pair in files], 3)
@@ -65,12 +63,19 @@ def archives():
 
 
 def large_fields():
-    print("60 fields of 16 MiB")
-    theirs, _ = write("peer", 60, LARGE, repeats=1)
-    archives()
-    backend, _ = write("serialbox", 60, LARGE, repeats=1)
-    plain, put_var, netcdf = (write(name, 60, LARGE)[0] for name in ("plain", "put_var", "netcdf"))
-    (ours, memory), (twice, _) = write("relinked", 60, LARGE), write("relinked", 60, LARGE, times=2)
+    count = scaled(60)
+    megabytes = count * LARGE / 1e6
+    print(f"{count} fields of 16 MiB")
+    theirs, _ = write("peer", count, LARGE, repeats=1)
+    archives(megabytes)
+    backend, _ = write("serialbox", count, LARGE, repeats=1)
+    plain, put_var, netcdf = (
+        write(name, count, LARGE)[0] for name in ("plain", "put_var", "netcdf")
+    )
+    (ours, memory), (twice, _) = (
+        write("relinked", count, LARGE),
+        write("relinked", count, LARGE, times=2),
+    )
     for name, time in [
         ("Serialbox", theirs),
         ("the serialbox backend", backend),
@@ -79,14 +84,14 @@ def large_fields():
         ("nf90_put_var", put_var),
         ("the netcdf backend", netcdf),
     ]:
-        report(f"write: {name}", MEGABYTES / time, "MB/s")
+        report(f"write: {name}", megabytes / time, "MB/s")
     report("m_serialize against Serialbox", theirs / ours, "x", at_least=10)
     report("m_serialize against a plain stream", plain / ours, "x", at_least=0.8)
     report("m_serialize, each offered twice", ours / twice, "x", at_least=0.7)
     report("m_serialize: extra memory", memory, "MiB", at_most=32)
     report(
         "m_serialize, stride 2: extra memory",
-        write("relinked", 60, LARGE, 2, repeats=1)[1],
+        write("relinked", count, LARGE, 2, repeats=1)[1],
         "MiB",
         at_most=32,
     )
@@ -94,33 +99,30 @@ def large_fields():
 
 
 def small_fields():
-    print("Fields of 4 KiB, four to a savepoint")
-    theirs = write("peer", 4000, SMALL, repeats=1)[0] / 4000
-    read_theirs = seconds(read_peer, 2)
+    count = scaled(4000)
+    print(f"{count:,} fields of 4 KiB, four to a savepoint; Serialbox, being quadratic, gets 4,000")
+    theirs = each_small("peer", 4000, repeats=1)
+    read_theirs = seconds(read_peer, 3)
     read = seconds(lambda: sum(p[n].sum() for p in fortap.open("out").savepoints for n in p))
-    ours, put_var, netcdf = (
-        write(name, 4000, SMALL)[0] / 4000 for name in ("relinked", "put_var", "netcdf")
-    )
+    ours, put_var, netcdf = (each_small(name, count) for name in ("relinked", "put_var", "netcdf"))
     for name, time in [
         ("Serialbox", theirs),
         ("fortap's m_serialize", ours),
         ("nf90_put_var", put_var),
         ("the netcdf backend", netcdf),
     ]:
-        report(f"each of 4,000: {name}", time * 1e6, "us")
+        report(f"each: {name}", time * 1e6, "us")
     report("m_serialize against Serialbox", theirs / ours, "x", at_least=1000)
-    report("reading the archive, against Serialbox", read_theirs / read, "x")
-    many = write("relinked", 1_000_000, SMALL, repeats=3)[0] / 1e6
-    report("each of 1,000,000, against each of 4,000", many / ours, "x", at_most=1.25)
-    opened = seconds(lambda: fortap.open("out").savepoint("offer_in", call=200_000)["c"])
-    report("open 1,000,000 records and read one", opened, "s", at_most=1)
-    shutil.rmtree("out")
+    report("reading the archive, against Serialbox", read_theirs / read, "x", at_least=2)
+    many_fields("relinked")
 
 
 def directives(tree):
     print("Expanding !$ser")
     lines = ["subroutine s(u)", "real, intent(in) :: u(:)", "!$ser savepoint s", "!$ser data u=u"]
-    Path("small.f90").write_text("\n".join([*lines, *["print *, u"] * 50, "end subroutine\n"]))
+    Path("small.f90").write_text(
+        "\n".join([*lines, *["print *, u"] * scaled(50), "end subroutine\n"])
+    )
 
     def timed(tool, repeats, *words):
         def once():

@@ -10,9 +10,18 @@ from pathlib import Path
 HERE = Path(__file__).parent.absolute()
 FORTAP = str(Path(sys.executable).parent / "fortap")
 FC = os.environ.get("FC", "gfortran")
-REPEATS = 5
 
+scale = 1
 missed = []
+
+
+def scaled(size):
+    return size * scale
+
+
+def rounds(usual=5):
+    """Long runs vary less, and need fewer."""
+    return range(usual if scale == 1 else (usual + 1) // 3 or 1)
 
 
 def sh(*words, **env):
@@ -23,9 +32,9 @@ def sh(*words, **env):
     return result.stdout
 
 
-def seconds(work, repeats=REPEATS):
+def seconds(work, repeats=5):
     times = []
-    for _ in range(repeats):
+    for _ in rounds(repeats):
         start = time.perf_counter()
         work()
         times.append(time.perf_counter() - start)

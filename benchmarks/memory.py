@@ -2,14 +2,21 @@
 
 import os
 import shlex
-import shutil
 from pathlib import Path
 
-from harness import FC, FORTAP, HERE, REPEATS, report, seconds, sh
+from harness import FC, FORTAP, HERE, report, rounds, scaled, seconds, sh
 
 import fortap
 
-STEPS, CALLS, LOOKUPS = 400, 10**8, 10**6
+CALLS, LOOKUPS = 10**8, 10**6
+
+
+def edge():
+    return round(scaled(160**3) ** (1 / 3))
+
+
+def sizes():
+    return f"-DEDGE={edge()}", f"-DLIVE={scaled(100_000)}"
 
 
 def build(mode, *flags):
@@ -21,17 +28,18 @@ def build(mode, *flags):
         "--memory",
         *accesses,
         *flags,
+        *sizes(),
         "-o",
         "described",
     )
     runtime = shlex.split(sh(FORTAP, "config", "--fflags", "--libs", *accesses))
-    sh(FC, "-O2", *flags, "described/profiled.F90", *runtime, "-o", mode + "".join(flags))
+    sh(FC, "-O2", *flags, *sizes(), "described/profiled.F90", *runtime, "-o", mode + "".join(flags))
 
 
-def best_times(commands, repeats=REPEATS):
+def best_times(commands, repeats=5):
     """In turns, so that a change in the machine's speed meets all alike."""
     times = {name: [] for name in commands}
-    for _ in range(repeats):
+    for _ in rounds(repeats):
         for name, command in commands.items():
             times[name].append(
                 seconds(
@@ -51,26 +59,7 @@ def peak_resident(*command):
     return fortap.memory_report("resident")["peak"]["resident"] // 1024
 
 
-def run(_):
-    modes = ("layout", "sampled", "exact")
-    sh(FC, "-O2", HERE / "profiled.F90", "-o", "plain")
-    for mode in modes:
-        build(mode)
-    print(f"A 160^3 stencil, {STEPS} steps, against the plain program")
-    commands = {mode: [f"./{mode}", "stencil", STEPS] for mode in ("plain", *modes)}
-    commands["heaptrack"] = ["heaptrack", "-o", "heap", *commands["plain"]]
-    times = best_times(commands)
-    report("layout and lifetimes", times["layout"] / times["plain"], "x", at_most=1.02)
-    report("heaptrack", times["heaptrack"] / times["plain"], "x")
-    report("exact accesses", times["exact"] / times["plain"], "x", at_most=8)
-    short = ["./plain", "stencil", STEPS // 10]
-    dhat = seconds(lambda: sh("valgrind", "--tool=dhat", "--dhat-out-file=dhat", *short), 1)
-    report("DHAT, on a tenth of the steps", dhat / seconds(lambda: sh(*short)), "x")
-    report("sampled accesses", times["sampled"] / times["plain"], "x", at_most=1.1)
-    exact, sampled = shares("exact-out"), shares("sampled-out")
-    worst = max(abs(share - sampled.get(key, 0)) for key, share in exact.items())
-    report("worst sampled share", 100 * worst, "points", at_most=5)
-
+def tiny_calls(modes):
     print(f"{CALLS:,} calls of a tiny routine with one local array")
     times = best_times({mode: [f"./{mode}", "calls", CALLS] for mode in ("plain", *modes)}, 1)
     for mode in modes:
@@ -80,10 +69,36 @@ def run(_):
     growth = peak_resident("./layout", "calls", CALLS) - peak_resident("./layout", "calls", 100)
     report("more memory than for 100 calls", max(growth, 0), "KiB", at_most=512)
 
-    print("100,000 live arrays")
+
+def run(_):
+    modes = ("layout", "sampled", "exact")
+    steps = max(400 // scaled(1), 100)
+    sh(FC, "-O2", *sizes(), HERE / "profiled.F90", "-o", "plain")
+    for mode in modes:
+        build(mode)
+    print(f"A {edge()}^3 stencil, {steps} steps, against the plain program")
+    commands = {mode: [f"./{mode}", "stencil", steps] for mode in ("plain", *modes)}
+    commands["heaptrack"] = ["heaptrack", "-o", "heap", *commands["plain"]]
+    times = best_times(commands)
+    report("layout and lifetimes", times["layout"] / times["plain"], "x", at_most=1.02)
+    report("heaptrack", times["heaptrack"] / times["plain"], "x")
+    report("exact accesses", times["exact"] / times["plain"], "x", at_most=8)
+    short = ["./plain", "stencil", 40 // scaled(1)]
+    dhat = seconds(lambda: sh("valgrind", "--tool=dhat", "--dhat-out-file=dhat", *short), 1)
+    report("DHAT, on fewer steps", dhat / seconds(lambda: sh(*short)), "x")
+    report("sampled accesses", times["sampled"] / times["plain"], "x", at_most=1.1)
+    exact, sampled = shares("exact-out"), shares("sampled-out")
+    worst = max(abs(share - sampled.get(key, 0)) for key, share in exact.items())
+    report("worst sampled share", 100 * worst, "points", at_most=5)
+
+    if scaled(1) == 1:
+        tiny_calls(modes)
+
+    print(f"{scaled(100_000):,} live arrays")
     build("layout", "-DLOOKUPS")
     none, many = (seconds(lambda n=n: sh("./layout-DLOOKUPS", "lookups", n)) for n in (0, LOOKUPS))
-    report("added to an ALLOCATE", (none - seconds(lambda: sh("./plain", "lookups", 0))) * 10, "us")
+    plain = seconds(lambda: sh("./plain", "lookups", 0))
+    report("added to an ALLOCATE", (none - plain) * 10 / scaled(1), "us")
     report("fortap_locate", (many - none) / LOOKUPS * 1e6, "us", at_most=2)
     report(
         "fortap report --html",
@@ -91,4 +106,3 @@ def run(_):
         "ms",
     )
     report("fortap.memory_report", seconds(lambda: fortap.memory_report("exact-out")) * 1e3, "ms")
-    shutil.rmtree("capture")

@@ -51,7 +51,7 @@ program outofcore
   case ('triad')
     call triad(c, a, b)
   case ('stencil')
-    call stencil(c, a, nint((real(n, 8)**2)**(1d0/3)))
+    call stencil(c, a, int((real(n, 8)**2)**(1d0/3) + 1d-6))
   case ('transpose')
     c = transpose(a)
   case ('matmul')

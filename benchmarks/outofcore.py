@@ -13,12 +13,11 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
-from harness import FC, FORTAP, HERE, report, seconds, sh
+from harness import FC, FORTAP, HERE, report, rounds, scaled, seconds, sh
 
 import fortap
 
 MIB = 1 << 20
-N, LIMIT = 13824, 182 * MIB  # 576 cubed, and 8 times the limit
 SMALL_N, SMALL_LIMIT = 5120, 25 * MIB
 PEER_HEADROOM = 160 * MIB  # for Python and its imports
 LAYOUTS = ("sections", "per_processor")
@@ -30,6 +29,11 @@ class Run(NamedTuple):
     read: int
     written: int
     resident: int
+
+
+def sizes():
+    """The edge of an array in whole slabs, and a limit on memory of an eighth of that array."""
+    return round(13824 * math.sqrt(scaled(1)) / 64) * 64, scaled(182 * MIB)
 
 
 @contextlib.contextmanager
@@ -70,8 +74,8 @@ def once(command, limit, **env):
 
 def best(commands, repeats=3):
     """In turns, so that a change in the disk's speed meets all alike."""
-    rounds = [{name: once(*given) for name, given in commands.items()} for _ in range(repeats)]
-    return {name: min(each[name] for each in rounds) for name in commands}
+    runs = [{name: once(*given) for name, given in commands.items()} for _ in rounds(repeats)]
+    return {name: min(each[name] for each in runs) for name in commands}
 
 
 def remove_arrays():
@@ -86,21 +90,27 @@ def make_arrays(n):
 
 
 def against_peers():
-    make_arrays(N)
-    sh(*PYTHON, "dask", "prepare", N)
-    size = 8 * N * N
-    for work, inputs in (("sum", 1), ("triad", 3), ("stencil", 2), ("transpose", 2)):
-        print(f"{work}, on arrays of {size // MIB:,} MiB with {LIMIT // MIB} MiB of memory")
+    n, limit = sizes()
+    size, works = 8 * n * n, {"sum": 1, "triad": 3, "stencil": 2, "transpose": 2}
+    dask = {}
+    for work in works:  # first, as the disk may not hold its arrays beside ours
+        remove_arrays()
+        sh(*PYTHON, "dask", work, n, "prepare")
+        dask[work] = best({"Dask on Zarr": ([*PYTHON, "dask", work, n], limit + PEER_HEADROOM)})
+    make_arrays(n)
+    for work, inputs in works.items():
+        print(f"{work}, on arrays of {size // MIB:,} MiB with {limit // MIB} MiB of memory")
         commands = {
-            "fortap": (["./ours", work, N], LIMIT),
-            "a plain mmap": (["./mapped", work, N], LIMIT),
-            "slab I/O": (["./slabs", work, N if work != "transpose" else N // 1024 * 1024], LIMIT),
-            "numpy.memmap": ([*PYTHON, "memmap", work, N], LIMIT + 32 * MIB),
-            "Dask on Zarr": ([*PYTHON, "dask", work, N], LIMIT + PEER_HEADROOM),
+            "fortap": (["./ours", work, n], limit),
+            "a plain mmap": (["./mapped", work, n], limit),
+            "slab I/O": (["./slabs", work, n if work != "transpose" else n // 1024 * 1024], limit),
+            "numpy.memmap": ([*PYTHON, "memmap", work, n], limit + 32 * MIB),
         }
         if work == "transpose":
             del commands["a plain mmap"]  # it would read terabytes
-        runs = best(commands, 1 if work == "transpose" else 3)
+        if work == "transpose" and scaled(1) > 1:
+            del commands["numpy.memmap"]  # it would take a quarter of an hour
+        runs = best(commands, 1 if work == "transpose" else 3) | dask[work]
         ours = runs.pop("fortap")
         report("fortap", ours.seconds, "s")
         for name, run in runs.items():
@@ -115,16 +125,17 @@ def against_peers():
             report("I/O against the least", (ours.read + ours.written) / (2 * size), "x", at_most=3)
         else:
             report("times that each byte is read", ours.read / (inputs * size), "x", at_most=1.02)
-        report("resident, of the budget", ours.resident / (LIMIT // 2), "x", at_most=1)
+        report("resident, of the budget", ours.resident / (limit // 2), "x", at_most=1)
 
 
 def layouts():
     print("Four processors against the global layout, from OPEN to CLOSE")
-    times = {}
-    for layout, grid in [("global", "1x4"), *itertools.product(LAYOUTS, ("1x4", "2x2"))] * 2:
+    (n, limit), times = sizes(), {}
+    cases = [("global", "1x4"), *itertools.product(LAYOUTS, ("1x4", "2x2"))]
+    for layout, grid in cases * len(rounds(2)):
         remove_arrays()
         for work in ("new", "update"):
-            found = once(["./ours", work, N, layout], LIMIT, FORTAP_PROCESSORS=grid).seconds
+            found = once(["./ours", work, n, layout], limit, FORTAP_PROCESSORS=grid).seconds
             times[layout, grid, work] = min(found, times.get((layout, grid, work), math.inf))
     for (layout, grid, work), found in times.items():
         if layout != "global":
@@ -132,7 +143,7 @@ def layouts():
                 f"{layout}, {grid}, {work}", found / times["global", "1x4", work], "x", at_most=2
             )
     print("That array in Python and on the command line, with no limit")
-    array, size = fortap.open_array("A"), 8 * N * N / 1e6
+    array, size = fortap.open_array("A"), 8 * n * n / 1e6
     report("sum through Dask", size / seconds(lambda: array.to_dask().sum().compute(), 2), "MB/s")
     report("100 by 100 elements", 1e3 * seconds(lambda: array[6900:7000, 6900:7000]), "ms")
     report(
@@ -147,11 +158,11 @@ def in_memory_and_matmul():
     make_arrays(SMALL_N)
     size, budget = 8 * SMALL_N**2, SMALL_LIMIT * 3 // 4
     print(f"Arrays of {size // MIB} MiB")
-    rounds = [
+    runs = [
         [float(sh(f"./{x}", "touched", SMALL_N).split()[0]) for x in ("ours", "plain")]
         for _ in range(5)
     ]
-    ours, plain = map(min, zip(*rounds, strict=True))
+    ours, plain = map(min, zip(*runs, strict=True))
     report("in memory, once touched, against plain arrays", ours / plain, "x", at_most=1.05)
     run = once(["./ours", "matmul", SMALL_N], SMALL_LIMIT, FORTAP_MEMORY=str(budget))
     least = 8 * (2 * SMALL_N**3 / math.sqrt(budget / 8) + SMALL_N**2)
@@ -179,5 +190,5 @@ def run(_):
     sh(FC, "-O2", "rewritten/outofcore.F90", *runtime, "-o", "ours")
     against_peers()
     layouts()
-    in_memory_and_matmul()
-    remove_arrays()
+    if scaled(1) == 1:  # MATMUL would take 30 times as long
+        in_memory_and_matmul()

@@ -1,4 +1,5 @@
 ! Work for the memory profiler: profiled stencil|calls|lookups COUNT
+! EDGE is the stencil's size, and LIVE the number of arrays for the lookups.
 module work
   implicit none
   type cell
@@ -35,7 +36,7 @@ program profiled
   use fortap_memory
 #endif
   implicit none
-  integer, parameter :: n = 160
+  integer, parameter :: n = EDGE
   real(8), allocatable :: u(:, :, :), v(:, :, :), weight(:, :, :)
   type(cell), allocatable :: cells(:)
   real(8) :: x(8)
@@ -60,7 +61,7 @@ program profiled
     end do
     print *, sum(x)
   else
-    allocate (cells(100000))
+    allocate (cells(LIVE))
     do i = 1, size(cells)
       allocate (cells(i)%v(8))
     end do
@@ -68,7 +69,7 @@ program profiled
     block
       type(fortap_place) :: place
       do i = 1, count
-        call fortap_locate(loc(cells(1 + mod(i*7919_8, 100000_8))%v(3)), place)
+        call fortap_locate(loc(cells(1 + mod(i*7919_8, size(cells, kind=8)))%v(3)), place)
       end do
     end block
 #endif

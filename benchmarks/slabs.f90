@@ -29,7 +29,7 @@ program slabs
       end if
     end do
   case ('stencil')
-    m = nint((real(n, 8)**2)**(1d0/3))
+    m = int((real(n, 8)**2)**(1d0/3) + 1d-6)
     allocate (planes(m, m, 0:2), plane(m, m), source=0d0)
     read (11) planes(:, :, 1:2)
     do k = 2, m - 1

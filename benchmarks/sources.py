@@ -4,11 +4,11 @@ import shlex
 import shutil
 from pathlib import Path
 
-from harness import FC, FORTAP, HERE, report, seconds, sh
+from harness import FC, FORTAP, HERE, report, scaled, seconds, sh
 
 
-def generate(folder, files=850, copies=20):
-    """About as many files and lines as ICON has, all of which need preprocessing."""
+def generate(folder, files, copies=20):
+    """850 files have about as many lines as ICON. All need preprocessing."""
     lines = (HERE.parent / "examples/shallow_water/shallow_water.f90").read_text().splitlines()
     body = "\n".join(lines[lines.index("contains") + 1 : -1])
     folder.mkdir()
@@ -24,7 +24,7 @@ def generate(folder, files=850, copies=20):
 
 
 def run(options):
-    generate(Path("tree"))
+    generate(Path("tree"), scaled(850))
     tree, routine = options.tree or "tree", options.routine or "advance_1_1"
     count = sum(path.read_bytes().count(b"\n") for path in Path(tree).rglob("*.[fF]90"))
     print(f"`fortap plan` on {options.tree or 'a generated tree'}: {count:,} lines")
@@ -37,9 +37,9 @@ def run(options):
         shutil.rmtree("index-cache", ignore_errors=True)
         plan()
 
-    report("cold index", seconds(cold, 2), "s", at_most=8)
+    report("cold index", seconds(cold, 2), "s", at_most=scaled(8))
     # Planning a routine with many callees adds to the time of the index.
-    report("warm index", seconds(plan), "s", at_most=2 if options.routine else 0.5)
+    report("warm index", seconds(plan), "s", at_most=scaled(2 if options.routine else 0.5))
 
     print("The launcher")
     Path("fortap.toml").write_text('routine = "advance_1_1"\nsource = "tree"\n')

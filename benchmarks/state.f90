@@ -1,6 +1,6 @@
 ! Offers state of derived type to a captured routine, or writes the same with a stream write.
 ! Arguments: fields (60 arrays of 16 MiB), particles (1,000,000 small structures) or cells
-! (1,000,000 with an allocatable each); then plain or tapped. Prints the seconds.
+! (100,000 with an allocatable each); plain or tapped; a factor for the count. Prints the seconds.
 module state
   implicit none
   type field
@@ -35,14 +35,16 @@ program main
   implicit none
   type(model), target :: m
   real(8), pointer, contiguous :: raw(:)
-  character(9) :: work, how
+  character(9) :: work, how, word
   integer(8) :: start, finish, rate
-  integer :: i, unit
+  integer :: i, unit, factor
 
   call get_command_argument(1, work)
   call get_command_argument(2, how)
-  allocate (m%fields(merge(60, merge(1000000, 0, work == 'cells'), work == 'fields')))
-  allocate (m%particles(merge(1000000, 0, work == 'particles')))
+  call get_command_argument(3, word)
+  read (word, *) factor
+  allocate (m%fields(factor*merge(60, merge(100000, 0, work == 'cells'), work == 'fields')))
+  allocate (m%particles(factor*merge(1000000, 0, work == 'particles')))
   do i = 1, size(m%fields)
     allocate (m%fields(i)%values(merge(2*1024**2, 8, work == 'fields')))
     call random_number(m%fields(i)%values)

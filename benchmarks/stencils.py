@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 from capture import LARGE, write
-from harness import FORTAP, build_captured, report, seconds, sh
+from harness import FORTAP, build_captured, report, scaled, seconds, sh
 
 import fortap
 
@@ -41,18 +41,19 @@ def bytes_from_disk():
 
 def run(_):
     print("Stencils in one file")
-    report("instrument 1,000", instrumenting(1000), "s", at_most=1)
-    report("instrument 10,000", instrumenting(10_000), "s")
-    print("100 elements from each of 15 fields of 16 MiB")
+    report(f"instrument {scaled(1000):,}", instrumenting(scaled(1000)), "s", at_most=scaled(1))
+    print(f"100 elements from each of {scaled(15)} fields of 16 MiB")
     build_captured("write.F90", "--routine offer --calls all --store out", "tapped")
-    write("tapped", 60, LARGE, repeats=1)
+    write("tapped", scaled(60), LARGE, repeats=1)
     series = fortap.open("out").field("offer_in", "a")
     with open("out/run-1/rank-0.data") as data:
         os.fsync(data.fileno())
         os.posix_fadvise(data.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
     before = bytes_from_disk()
     np.asarray(series[:, 5000:5100])
-    report("read from the disk", (bytes_from_disk() - before) / 1024, "KiB", at_most=15 * 16)
+    report(
+        "read from the disk", (bytes_from_disk() - before) / 1024, "KiB", at_most=scaled(15 * 16)
+    )
     report(
         "time, from the page cache", seconds(lambda: np.asarray(series[:, 5000:5100])) * 1e3, "ms"
     )
