@@ -20,8 +20,8 @@ int fortap_files_write_line(fortap_files *files) {
   fortap_text_add(line, " ");
   fortap_text_hex(line, (unsigned char[]){crc >> 24, crc >> 16 & 255, crc >> 8 & 255, crc & 255}, 4);
   fortap_text_add(line, "\n");
-  int error = line->failed ? ENOMEM : fortap_write_at(files->index, line->bytes, line->length, files->index_size);
-  if (error) return error;
+  int error = line->failed ? ENOMEM : files->mirror ? files->mirror((fortap_string){line->bytes, line->length}) : 0;
+  if (error || (error = fortap_write_at(files->index, line->bytes, line->length, files->index_size))) return error;
   files->index_crc = fortap_crc32c(files->index_crc, line->bytes, line->length);
   files->index_size += line->length;
   return 0;

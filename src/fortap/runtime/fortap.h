@@ -154,6 +154,7 @@ typedef struct {
   int index;
   uint64_t index_size, committed;
   uint32_t index_crc;
+  int (*mirror)(fortap_string line); /* if set, it gets each line before the index does */
 } fortap_files;
 
 int fortap_files_create(fortap_files *files, const fortap_job *job, const char *store, const char *header);

@@ -63,9 +63,11 @@ static void check_export(const char *problem) {
   if (problem) fortap_store_fail(problem);
 }
 
-static void check_line(int error) {
-  check(error);
-  if (!error) check_export(fortap_export_line((fortap_string){files.line.bytes, files.line.length}));
+/* The library flushes here, so that the index never names data that it still holds back. */
+static int export_line(fortap_string line) {
+  bool was_stopped = stopped; /* then this is the last line, which says why */
+  check_export(fortap_export_line(line));
+  return stopped && !was_stopped ? ECANCELED : 0;
 }
 
 static void open_store(void) {
@@ -92,8 +94,12 @@ static void open_store(void) {
   if (has_prefix) fortap_text_quoted(&header, ",\"prefix\":", fortap_string_of(settings.prefix));
   if (exports) fortap_text_quoted(&header, ",\"backend\":", fortap_string_of(settings.backend));
   int error = path.failed || header.failed ? ENOMEM : fortap_files_create(&files, &job, path.bytes, header.bytes);
-  if (!error && exports) fortap_export_configure(files.stem.bytes, settings.prefix, job.rank);
-  check_line(error);
+  if (!error && exports) {
+    fortap_export_configure(files.stem.bytes, settings.prefix, job.rank);
+    files.mirror = export_line;
+    error = export_line((fortap_string){files.line.bytes, files.line.length});
+  }
+  check(error);
   free(path.bytes);
   free(header.bytes);
 }
@@ -147,7 +153,7 @@ void fortap_store_site(const char *site) {
   fortap_text_quoted(line, ",\"program\":", fortap_string_of(fortap_program_identity()));
   fortap_text_number(line, ",\"mpi_size\":", fortap_mpi_size());
   fortap_text_add(line, "}");
-  check_line(fortap_files_write_line(&files));
+  check(fortap_files_write_line(&files));
 }
 
 static void start_fields(fortap_frame *frame, bool at_end) {
@@ -271,7 +277,7 @@ void fortap_store_member(const fortap_member *member) {
 
 void fortap_store_commit(void) {
   fortap_text_add(&files.line, "]}");
-  if (!stopped) check_line(fortap_files_commit(&files));
+  if (!stopped) check(fortap_files_commit(&files));
   if (!stopped) savepoints += is_savepoint;
 }
 
@@ -279,7 +285,7 @@ bool fortap_store_finish(fortap_text *summary) {
   if (forked) return false;
   if (!settings.store) return job.rank < 0;
   if (job.rank < 0) open_store(); /* an empty run, so that an older one is not taken for this */
-  if (files.index_size) check_line(fortap_files_write_end(&files, failure.bytes));
+  if (files.index_size) check(fortap_files_write_end(&files, failure.bytes));
   fortap_export_close();
   if (files.index_size && !stopped) {
     *strrchr(files.stem.bytes, '/') = '\0';
