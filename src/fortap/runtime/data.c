@@ -32,12 +32,18 @@ struct fortap_data {
 };
 
 static char *gathered, *stored; /* for whichever file holds the lock */
-static rlim_t size_limit = RLIM_INFINITY;
+
+static rlim_t size_limit(void) {
+  static _Atomic rlim_t known;
+  struct rlimit limit;
+  if (!known) known = getrlimit(RLIMIT_FSIZE, &limit) ? RLIM_INFINITY : limit.rlim_cur;
+  return known;
+}
 
 static size_t smaller(size_t a, size_t b) { return a < b ? a : b; }
 
 int fortap_write_at(int to, const char *bytes, size_t length, uint64_t offset) {
-  if (size_limit != RLIM_INFINITY && offset + length > size_limit) return EFBIG; /* not SIGXFSZ */
+  if (offset + length > size_limit()) return EFBIG; /* not SIGXFSZ */
   while (length) {
     ssize_t count = pwrite(to, bytes, length, (off_t)offset);
     if (count < 0 && errno == EINTR) continue;
@@ -51,8 +57,6 @@ int fortap_write_at(int to, const char *bytes, size_t length, uint64_t offset) {
 
 /* With `more`, the file may exist, and is added to. */
 int fortap_data_open(fortap_data **opened, const char *path, bool more) {
-  struct rlimit limit;
-  if (getrlimit(RLIMIT_FSIZE, &limit) == 0) size_limit = limit.rlim_cur;
   if (!stored && !(stored = aligned_alloc(4096, LARGE + 8 * 4096))) return ENOMEM;
   gathered = stored + LARGE; /* one PIECE */
   fortap_data *data = calloc(1, sizeof *data);
@@ -90,7 +94,7 @@ void fortap_data_cut(fortap_data *data, uint64_t size) {
 /* Writing into reserved blocks is much faster on ext4 and XFS. A failure shows in the write. */
 static void reserve(fortap_data *data, size_t size) {
 #ifdef __linux__
-  if (data->end + size <= data->reserved || size_limit != RLIM_INFINITY) return;
+  if (data->end + size <= data->reserved || size_limit() != RLIM_INFINITY) return;
   data->reserved = data->end + size + smaller(data->end, RESERVED_AHEAD);
   if (data->reserved > LARGE)
     (void)!fallocate(data->file, FALLOC_FL_KEEP_SIZE, (off_t)data->end, (off_t)(data->reserved - data->end));

@@ -2,14 +2,17 @@
    stored array stands for which field, so that a reader can restore it. */
 #include "export.h"
 
+#include <errno.h>
 #include <fenv.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/resource.h>
 #include <sys/stat.h>
+#include <sys/statvfs.h>
 #include <unistd.h>
 
-enum { LONGEST_NAME = 150 };
+enum { LONGEST_NAME = 150, MARGIN = 1 << 20 /* for what a library writes beside the data */ };
 
 void (*fortap_export_calls)(void *);
 const char fortap_export_declined[] = "";
@@ -51,6 +54,20 @@ void fortap_export_link(const char *before, const char *after, bool is_own) {
   if (is_in_the_way) return;
   unlink(link);
   (void)!symlink(target, link);
+}
+
+/* Whether the file that is named as for a link can grow by so much. Neither library survives a
+   write that fails: it spoils what the file held before, or stops the program. */
+const char *fortap_export_room(const char *before, const char *after, uint64_t bytes) {
+  char path[8192];
+  struct statvfs disk;
+  struct rlimit limit;
+  struct stat about;
+  bytes += MARGIN;
+  if (statvfs(run.bytes, &disk) == 0 && disk.f_blocks && (uint64_t)disk.f_bavail * disk.f_frsize < bytes) return strerror(ENOSPC);
+  if (getrlimit(RLIMIT_FSIZE, &limit) || limit.rlim_cur == RLIM_INFINITY) return NULL;
+  snprintf(path, sizeof path, "%s/%s%s%s", run.bytes, before, prefix.bytes, after);
+  return bytes + (stat(path, &about) ? 0 : (uint64_t)about.st_size) > limit.rlim_cur ? strerror(EFBIG) : NULL;
 }
 
 /* Both libraries refuse text that is not UTF-8. The index keeps the true bytes. */

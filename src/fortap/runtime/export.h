@@ -31,6 +31,7 @@ extern void (*fortap_export_calls)(void *);
 extern const char fortap_export_declined[]; /* from `open`: capture natively instead */
 
 const char *fortap_export_name(fortap_string wanted);
+const char *fortap_export_room(const char *before, const char *after, uint64_t bytes);
 void fortap_export_link(const char *before, const char *after, bool is_own);
 void fortap_export_pack(const fortap_form *form, const fortap_stream *stream, size_t first, size_t count, char *to);
 void fortap_make_utf8(char *text, size_t length);

@@ -35,6 +35,8 @@ static const fortap_string nothing = {"", 0};
 bool fortap_serialbox_is_opening(void) { return is_stand_in = is_opening; }
 
 static const char *open_archive(const char *run, const char *prefix) {
+  const char *problem = fortap_export_room("MetaData-", ".json", 0);
+  if (problem) return problem;
   is_opening = true;
   ask((request){.step = OPEN}, fortap_string_of(prefix), fortap_string_of(run));
   is_opening = false;
@@ -90,15 +92,15 @@ static const char *write_field(const fortap_exported *savepoint, fortap_form *fo
   request asked = {FIELD, form->type, form->rank < 1 ? 1 : form->rank > 4 ? 4 : form->rank, {1, 1, 1, 1}, .savepoint = savepoint->handle};
   size_t count = count_of(form);
   for (int d = 0; d < form->rank; d++) asked.shape[d < 4 ? d : 3] *= (int)form->shape[d];
+  char file[256] = "_";
+  const char *problem = fortap_export_room("", strcat(strcat(file, form->name), ".dat"), count * form->width);
+  if (problem || (problem = fortap_export_room("MetaData-", ".json", 0))) return problem;
   if (!(asked.data = malloc(count * form->width))) return "out of memory";
   fortap_export_pack(form, stream, 0, count, asked.data);
   *crc = fortap_crc32c(0, asked.data, count * form->width);
   ask(asked, fortap_string_of(form->name), nothing);
   free(asked.data);
-  if (form->variable++ < 0) {
-    char file[256] = "_";
-    fortap_export_link("", strcat(strcat(file, form->name), ".dat"), false);
-  }
+  if (form->variable++ < 0) fortap_export_link("", file, false);
   return NULL;
 }
 

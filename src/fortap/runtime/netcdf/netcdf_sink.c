@@ -15,9 +15,11 @@ int fortap_nc_flush(int file, bool closing);
 void fortap_nc_explain(int status, char *text);
 
 enum { SLAB = 1 << 20, PIECE = 32 << 10, MOST_DIMENSIONS = FORTAP_MAX_RANK + 2, NO_MEMORY = -61 };
+enum { BOOKKEEPING = 8 << 10 }; /* at most, for one field in the file and in its index */
 
 static int file, group, records, names, index_variable, index_size;
 static char *slab;
+static uint64_t unflushed;
 
 static const char *explained(int status) {
   static char text[128] = "NetCDF says: ";
@@ -27,6 +29,8 @@ static const char *explained(int status) {
 
 static const char *open_file(const char *run, const char *prefix) {
   char path[8192];
+  const char *problem = fortap_export_room("", ".nc", 0);
+  if (problem) return problem;
   int bytes, status = (slab = malloc(SLAB)) && fortap_export_name(fortap_string_of("savepoint")) ? 0 : NO_MEMORY;
   snprintf(path, sizeof path, "%s/%s.nc", run, prefix);
   if (!status) status = fortap_nc_create(path, &file, &group);
@@ -62,6 +66,8 @@ static int put_meta(const fortap_exported *savepoint, fortap_string key, fortap_
 static const char *begin(fortap_exported *savepoint, fortap_string name, const char *meta) {
   static fortap_text key;
   fortap_value value;
+  const char *problem = fortap_export_room("", ".nc", 0);
+  if (problem) return problem;
   int status = put_one(names, savepoint, &name.bytes);
   for (fortap_json items = {.at = meta}; !status && fortap_json_next(&items) && fortap_json_value(items.value, &value);)
     status = put_meta(savepoint, fortap_json_string(items.key, &key), value);
@@ -112,7 +118,13 @@ static int define(fortap_form *form, const int *chunk) {
 
 static const char *write_field(const fortap_exported *savepoint, fortap_form *form, const fortap_stream *stream, uint32_t *crc) {
   int chunk[MOST_DIMENSIONS], start[MOST_DIMENSIONS], count[MOST_DIMENSIONS];
-  int split = slab_shape(form, chunk), status = form->variable < 0 ? define(form, chunk) : 0;
+  int split = slab_shape(form, chunk);
+  uint64_t bytes = form->width; /* the last slab along a dimension is stored whole */
+  for (int d = 0; d < form->rank; d++) bytes *= (uint64_t)((form->shape[d] + chunk[d] - 1) / chunk[d] * chunk[d]);
+  const char *problem = fortap_export_room("", ".nc", bytes + unflushed);
+  if (problem) return problem;
+  unflushed += BOOKKEEPING;
+  int status = form->variable < 0 ? define(form, chunk) : 0;
   for (size_t done = 0, length; !status && done < stream->size / form->unit; done += length) {
     size_t rest = done;
     length = 1;
@@ -139,6 +151,7 @@ static const char *add_line(fortap_string line) {
   if (line.length > (size_t)(INT32_MAX - 1 - index_size)) return "the index is too long for NetCDF";
   int status = fortap_nc_put(group, index_variable, (int[]){index_size + 1}, (int[]){(int)line.length}, line.bytes);
   index_size += (int)line.length;
+  unflushed = 0;
   return explained(status ? status : fortap_nc_flush(file, false));
 }
 
