@@ -5,6 +5,7 @@
 #include <fcntl.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/file.h>
 #include <unistd.h>
 
 fortap_text *fortap_files_start_line(fortap_files *files, const char *text) {
@@ -43,6 +44,7 @@ int fortap_files_create(fortap_files *files, const fortap_job *job, const char *
   files->index = fortap_job_claim(job, store, ".index", &files->stem);
   int error = files->index < 0 ? -files->index : open_data(files, false);
   if (error) return error;
+  flock(files->index, LOCK_EX); /* keeps out those who would append; see fortap_files_hold */
   fortap_text *line = fortap_files_start_line(files, "{\"format\":\"fortap\",\"version\":3,\"byte_order\":");
   fortap_text_add(line, *(const char *)&(int){1} ? "\"little\"" : "\"big\"");
   fortap_text_number(line, ",\"rank\":", job->rank < 0 ? 0 : job->rank);
@@ -51,17 +53,25 @@ int fortap_files_create(fortap_files *files, const fortap_job *job, const char *
   return fortap_files_write_line(files);
 }
 
-/* Goes on with existing files, after the part of the index that is to stay. */
-int fortap_files_continue(fortap_files *files, const char *stem, fortap_string whole_lines) {
+/* Becomes the one writer of existing files. EWOULDBLOCK if they have another. */
+int fortap_files_hold(fortap_files *files, const char *stem) {
   fortap_text_add(&files->stem, stem);
   fortap_text_add(&files->stem, ".index");
   if (files->stem.failed) return ENOMEM;
   if ((files->index = open(files->stem.bytes, O_WRONLY | O_CLOEXEC)) < 0) return errno;
   fortap_text_cut(&files->stem, strlen(stem));
+  if (flock(files->index, LOCK_EX | LOCK_NB) == 0 || errno != EWOULDBLOCK) return 0;
+  close(files->index);
+  fortap_text_cut(&files->stem, 0);
+  return EWOULDBLOCK;
+}
+
+/* Goes on with the files that are held, after the part of the index that is to stay. */
+int fortap_files_continue(fortap_files *files, uint64_t index_size, uint32_t index_crc) {
   int error = open_data(files, true);
   if (error) return error;
-  files->index_size = whole_lines.length;
-  files->index_crc = fortap_crc32c(0, whole_lines.bytes, whole_lines.length);
+  files->index_size = index_size;
+  files->index_crc = index_crc;
   files->committed = fortap_data_size(files->data);
   return ftruncate(files->index, (off_t)files->index_size) ? errno : 0;
 }

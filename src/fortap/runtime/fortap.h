@@ -158,7 +158,8 @@ typedef struct {
 } fortap_files;
 
 int fortap_files_create(fortap_files *files, const fortap_job *job, const char *store, const char *header);
-int fortap_files_continue(fortap_files *files, const char *stem, fortap_string whole_lines);
+int fortap_files_hold(fortap_files *files, const char *stem);
+int fortap_files_continue(fortap_files *files, uint64_t index_size, uint32_t index_crc);
 fortap_text *fortap_files_start_line(fortap_files *files, const char *text);
 int fortap_files_write_line(fortap_files *files);
 int fortap_files_commit(fortap_files *files);

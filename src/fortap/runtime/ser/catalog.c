@@ -83,11 +83,19 @@ static void add_entry(ser_catalog *catalog, uint64_t key, const char *json, int6
   if (!entries->unread) entries->unread = entry;
 }
 
-/* A field that was written several times at the same savepoint is read in the same order. */
-const ser_entry *ser_catalog_next(ser_catalog *catalog, const ser_savepoint *savepoint, fortap_string name) {
+/* Why a capture is incomplete, or NULL. Lasts until the next call here. */
+const char *ser_catalog_problem(const ser_catalog *catalog) {
+  const char *error = fortap_json_get(catalog->end, "error");
+  if (error) return fortap_json_string(error, &scratch).bytes;
+  return catalog->end || catalog->is_archive ? NULL : "an earlier program was killed, or the index was cut off";
+}
+
+/* A field that was written several times at the same savepoint is read in the same order. One that
+   was written once can be read again, unless its later values may have been lost. */
+const ser_entry *ser_catalog_next(ser_catalog *catalog, const ser_savepoint *savepoint, fortap_string name, bool may_be_cut) {
   const fortap_slot *slot = fortap_table_find(&catalog->lists, ser_key(savepoint->identity, name));
   list *entries = slot ? slot->pointer : NULL;
-  if (!entries || entries->first == entries->last) return entries ? entries->first : NULL;
+  if (!entries || (entries->first == entries->last && !may_be_cut)) return entries ? entries->first : NULL;
   const ser_entry *entry = entries->unread;
   if (entry) entries->unread = entry->next;
   return entry;
@@ -116,16 +124,22 @@ void ser_catalog_update(ser_catalog *catalog) {
   snprintf(path, sizeof path, "%s.index", catalog->stem.bytes);
   fortap_string text = read_from(catalog, path, catalog->whole_size);
   const char *line = text.bytes;
-  for (; (end = memchr(line, '\n', text.length - (size_t)(line - text.bytes))) && strncmp(line, "{\"end\"", 6); line = end + 1) {
+  catalog->end = NULL;
+  for (; (end = memchr(line, '\n', text.length - (size_t)(line - text.bytes))); line = end + 1) {
     if (end - line < 11 || strtoul(end - 8, NULL, 16) != fortap_crc32c(0, line, (size_t)(end - line) - 9))
       ser_fatal("%s is damaged. Restore it, or capture again", path);
-    if (line == text.bytes && !catalog->whole_size &&
+    *end = '\0'; /* so that an open bracket cannot make each line a search of all that follow */
+    if (!catalog->whole_size &&
         (fortap_json_integer(fortap_json_get(line, "version"), 0) > 3 || !strstr(line, *(const char *)&(int){1} ? "little" : "big")))
       ser_fatal("%s has a later format version or another byte order than this program", path);
+    if (strncmp(line, "{\"end\"", 6) == 0) {
+      if (fortap_json_integer(fortap_json_get(catalog->end = line, "index_crc"), -1) == catalog->whole_crc) return;
+      ser_fatal("%s is damaged: lines were lost, added or moved. Restore it, or capture again", path);
+    }
     add_line(catalog, line);
+    catalog->whole_crc = fortap_crc32c(fortap_crc32c(catalog->whole_crc, line, (size_t)(end - line)), "\n", 1);
+    catalog->whole_size += (size_t)(end - line) + 1;
   }
-  catalog->last_read = (fortap_string){text.bytes, (size_t)(line - text.bytes)};
-  catalog->whole_size += catalog->last_read.length;
 }
 
 static const char *read_json(ser_catalog *catalog, const char *path) {
@@ -251,6 +265,8 @@ void ser_describe(const ser_catalog *catalog, const ser_entry *entry, fortap_str
   }
   int64_t expected; /* an archive's records of one size follow each other */
   bool is_misplaced = catalog->is_archive && (__builtin_mul_overflow(bytes, entry->number, &expected) || expected != entry->offset);
-  if (bytes < 0 || record->offset < 0 || is_misplaced)
+  size_t size = array->element_size;
+  bool is_odd_logical = strcmp(record->type, "logical") == 0 && (!size || size > 16 || size & (size - 1));
+  if (bytes < 0 || record->offset < 0 || is_misplaced || is_odd_logical || (record->crc < 0 && !catalog->is_archive))
     ser_fatal("the metadata of %s* is damaged or inconsistent at %.*s. Restore it", catalog->stem.bytes, (int)name.length, name.bytes);
 }

@@ -155,7 +155,7 @@ void fortap_ser_read(ser_serializer *serializer, const ser_savepoint *savepoint,
   ser_catalog *catalog = ser_catalog_of(serializer);
   ser_describe_field(&field, name, type, data);
   int length = (int)field.name.length;
-  const ser_entry *entry = ser_catalog_next(catalog, savepoint, field.name);
+  const ser_entry *entry = ser_catalog_next(catalog, savepoint, field.name, serializer->mode == 'r' && ser_catalog_problem(catalog));
   if (!entry)
     ser_fatal("the reference %s has no %.*s at the savepoint %s {%s}, or has it less often", catalog->stem.bytes, length,
               field.name.bytes, savepoint->name, savepoint->meta);

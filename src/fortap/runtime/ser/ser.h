@@ -28,7 +28,8 @@ typedef struct {
   fortap_table lists;  /* savepoint and field -> its entries, in the order written */
   fortap_table pairs;  /* of an index -> the savepoint's identity */
   size_t whole_size;   /* of the index, as far as it was read */
-  fortap_string last_read;
+  uint32_t whole_crc;
+  const char *end;     /* the index's last line, if it has one */
   int64_t last_pair;
   struct ser_block *blocks;
 } ser_catalog;
@@ -42,7 +43,8 @@ typedef struct { /* where the bytes of one field are */
 bool ser_catalog_find(ser_catalog *catalog, const char *directory, const char *prefix, const fortap_job *job, bool named_rank);
 void ser_catalog_update(ser_catalog *catalog);
 void ser_catalog_free(ser_catalog *catalog);
-const ser_entry *ser_catalog_next(ser_catalog *catalog, const ser_savepoint *savepoint, fortap_string name);
+const char *ser_catalog_problem(const ser_catalog *catalog);
+const ser_entry *ser_catalog_next(ser_catalog *catalog, const ser_savepoint *savepoint, fortap_string name, bool may_be_cut);
 void ser_describe(const ser_catalog *catalog, const ser_entry *entry, fortap_string name, ser_record *record);
 uint64_t ser_meta_key(fortap_string key, const char *json);
 static inline uint64_t ser_key(uint64_t key, fortap_string name) { return fortap_key(key, fortap_string_key(name)); }
@@ -54,6 +56,7 @@ typedef struct ser_serializer {
   uint64_t place; /* the same for one directory and prefix, however they are spelled */
   fortap_job job;
   fortap_text store, header, failure; /* `store` as the user would spell it */
+  fortap_text inherited;              /* why the capture was incomplete before it was appended to */
   ser_catalog catalog;
   fortap_files files;
   fortap_table savepoints, written; /* serial number -> pair; pair and field, or a key and its value */

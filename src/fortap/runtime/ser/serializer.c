@@ -80,10 +80,21 @@ ser_catalog *ser_catalog_of(ser_serializer *serializer) {
 }
 
 static void go_on_with_capture(ser_serializer *serializer) {
-  const ser_catalog *catalog = &serializer->catalog;
+  ser_catalog *catalog = &serializer->catalog;
   if (catalog->is_archive)
     ser_fatal("cannot append to the Serialbox archive %s*. Convert it with `fortap convert --to native`", catalog->stem.bytes);
-  check(serializer, fortap_files_continue(&serializer->files, catalog->stem.bytes, catalog->last_read));
+  /* With no first line there is nothing to add to. */
+  int error = catalog->whole_size ? fortap_files_hold(&serializer->files, catalog->stem.bytes) : 0;
+  if (error == EWOULDBLOCK)
+    fprintf(stderr, "fortap: warning: another serializer is writing %s.index, so this one starts a new run.\n", catalog->stem.bytes);
+  if (error == EWOULDBLOCK || !catalog->whole_size) {
+    ser_catalog_free(catalog);
+    return;
+  }
+  ser_catalog_update(catalog); /* another may have come and gone meanwhile */
+  const char *problem = ser_catalog_problem(catalog);
+  if (problem) fortap_text_add(&serializer->inherited, problem);
+  check(serializer, error ? error : fortap_files_continue(&serializer->files, catalog->whole_size, catalog->whole_crc));
   serializer->pairs = catalog->last_pair;
 }
 
@@ -156,14 +167,15 @@ void fortap_ser_close(ser_serializer *serializer) {
   if (*link) {
     *link = serializer->next;
     fortap_ser_drop_levels(serializer);
-    if (serializer->files.index_size && !fortap_forked()) check(serializer, fortap_files_write_end(&serializer->files, serializer->failure.bytes));
+    const char *problem = serializer->failure.length ? serializer->failure.bytes : serializer->inherited.bytes;
+    if (serializer->files.index_size && !fortap_forked()) check(serializer, fortap_files_write_end(&serializer->files, problem));
     if (serializer->new_pairs && !serializer->failure.length && serializer->job.rank <= 0 && serializer->mode == 'w')
       fprintf(stderr, "fortap: wrote %lld savepoint%s to %.*s\n", (long long)serializer->new_pairs, serializer->new_pairs == 1 ? "" : "s",
               (int)(strrchr(serializer->files.stem.bytes, '/') - serializer->files.stem.bytes), serializer->files.stem.bytes);
     fortap_files_close(&serializer->files);
     ser_catalog_free(&serializer->catalog);
     void *parts[] = {serializer->job.identity.bytes, serializer->store.bytes, serializer->header.bytes, serializer->failure.bytes,
-                     serializer->savepoints.slots, serializer->written.slots, serializer};
+                     serializer->inherited.bytes, serializer->savepoints.slots, serializer->written.slots, serializer};
     for (size_t i = 0; i < sizeof parts / sizeof *parts; i++) free(parts[i]);
   }
   fortap_unlock();
