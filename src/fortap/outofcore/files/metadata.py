@@ -7,6 +7,8 @@ import os
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
+from fastcrc import crc32
+
 from fortap.errors import FortapError, Location
 from fortap.outofcore import MAX_RANK
 from fortap.outofcore.files.distribution import MAX_PROCESSORS, Distribution, Spread
@@ -134,10 +136,19 @@ class Metadata(NamedTuple):
             **{"processors": whole.grid, "pinned": [at + 1 for at in whole.pinned]},
         }
         lines = [f"  {json.dumps(key)}: {json.dumps(value)}" for key, value in values.items()]
-        for key, rows in (("distribution", spreads), ("sections", sections)):
-            lines.append(f'  "{key}": [\n    ' + ",\n    ".join(map(json.dumps, rows)) + "\n  ]")
-        text = "{\n" + ",\n".join(lines) + "\n}\n"
+        text = "{\n" + ",\n".join([*lines, _rows("distribution", spreads), "  "])
+        text += f'"crc": "{_crc(text.encode())}",\n{_rows("sections", sections)}\n}}\n'
         return text.replace('"sizesize"', f"{len(text):10}", 1)
+
+
+def _rows(key: str, rows: list[Any]) -> str:
+    return f'  "{key}": [\n    ' + ",\n    ".join(map(json.dumps, rows)) + "\n  ]"
+
+
+def _crc(head: bytes) -> str:
+    """Of the text before the key `crc`. What precedes `layout` changes in place."""
+    covered = head[head.index(b'"layout"') :]
+    return f"{crc32.iscsi(covered):08x}"
 
 
 def array_path(path: "str | os.PathLike[str]") -> str | None:
@@ -186,6 +197,8 @@ def _parsed(path: str, given: dict[str, Any]) -> Metadata:
     if (form := (given["layout"], given["order"], given["byte_order"])) not in choices:
         raise ValueError(form)
     distribution = Distribution(shape, grid, spreads, pinned)
+    if type(given["type"]["type"]) is not str or type(given["working_copy"]) is not bool:
+        raise ValueError("its type or working_copy")
     return Metadata(
         path,
         given["type"],
@@ -193,7 +206,7 @@ def _parsed(path: str, given: dict[str, Any]) -> Metadata:
         distribution,
         *form,
         given["state"] == "closed",
-        given["working_copy"] is True,
+        given["working_copy"],
     )
 
 
@@ -216,6 +229,9 @@ def read_metadata(path: str) -> Metadata:
         if _whole(given["version"], 0) != VERSION:
             cause = f"it has format version {given['version']}, and this fortap reads {VERSION}"
             raise FortapError(cause, "Upgrade fortap.", where)
+        if "crc" in given and given["crc"] != _crc(data[: data.rindex(b'"crc"')]):
+            remedy = "Restore it, or remove the `crc` of an edited file."
+            raise FortapError("it is damaged, or was edited", remedy, where)
         return _parsed(path, given)
     except (ValueError, KeyError, TypeError, RecursionError) as error:
         where = Location(where.path, getattr(error, "lineno", 0))

@@ -65,6 +65,12 @@ static void add_sections(fortap_text *text, const ooc_metadata *metadata) {
   }
 }
 
+static uint32_t crc_of(const char *from, const char *to) {
+  static bool has_started;
+  if (!has_started) fortap_crc32c_start(), has_started = true;
+  return fortap_crc32c(0, from, (size_t)(to - from));
+}
+
 /* What changes while an array is open has a fixed width, so that it can be written in place. */
 void ooc_spell_metadata(fortap_text *text, const ooc_metadata *metadata) {
   const ooc_distribution *distribution = &metadata->distribution;
@@ -93,7 +99,10 @@ void ooc_spell_metadata(fortap_text *text, const ooc_metadata *metadata) {
              spread->is_cyclic ? "CYCLIC" : "BLOCK", (long long)spread->block, spread->axis + 1, (long long)spread->stride, (long long)spread->offset);
     fortap_text_add(text, spread->axis < 0 ? "{\"format\": \"*\"}" : line);
   }
-  fortap_text_add(text, "\n  ],\n  \"sections\": [");
+  fortap_text_add(text, "\n  ],\n  ");
+  ooc_must(text->failed ? NULL : text);
+  snprintf(line, sizeof line, "\"crc\": \"%08x\",\n  \"sections\": [", crc_of(strstr(text->bytes, "\"layout\""), text->bytes + text->length));
+  fortap_text_add(text, line);
   add_sections(text, metadata);
   fortap_text_add(text, "\n  ]\n}\n");
   ooc_must(text->failed ? NULL : text);
@@ -156,10 +165,21 @@ static bool read_distribution(ooc_distribution *to, const char *json, int64_t by
   return !unfollowed;
 }
 
+/* The keys before `layout` change in place, and have no checksum. */
+static bool is_intact(const char *json) {
+  const char *flags[] = {fortap_json_get(json, "working_copy"), fortap_json_get(json, "scratch")}, *from = strstr(json, "\"layout\"");
+  for (int i = 0; i < 2; i++)
+    if (!flags[i] || (strncmp(flags[i], "true", 4) && strncmp(flags[i], "false", 5))) return false;
+  for (fortap_json keys = {.at = json}; from && fortap_json_next(&keys);)
+    if (strncmp(keys.key, "\"crc\"", 5) == 0) return from < keys.key && strtoul(keys.value + 1, NULL, 16) == crc_of(from, keys.key);
+  return fortap_json_get(json, "sections"); /* an earlier fortap wrote it */
+}
+
 static bool read_json(ooc_metadata *to, const char *json, const char *path) {
   if (!has(json, "format", "fortap-array") || !fortap_json_end(json)) return ooc_fail("%s.metadata is damaged, or is not fortap's", path);
   if (number(json, "version") != VERSION)
     return ooc_fail("%s.metadata has format version %lld, and this fortap reads %d. Upgrade fortap.", path, (long long)number(json, "version"), VERSION);
+  if (!is_intact(json)) return ooc_fail("%s.metadata is damaged, or was edited. Restore it, or remove the `crc` of an edited file.", path);
   if (!has(json, "byte_order", byte_order())) return ooc_fail("%s has the other byte order. Rewrite it with `fortap convert`.", path);
   const char *type = fortap_json_get(json, "type"), *job = fortap_json_get(json, "job"), *ranks = fortap_json_get(json, "ranks");
   to->is_open = !has(json, "state", "closed");
