@@ -54,7 +54,7 @@ def _is_intact(line: bytes) -> bool:
 class Container(Protocol):
     """Serialbox's or NetCDF's files, which hold the data that an index says is `in` them."""
 
-    def stored(self, index: "Index", slot: int, name: str) -> "Record": ...
+    def stored(self, wanted: "Record", slot: int, name: str) -> "Record": ...
 
 
 @dataclass(eq=False)

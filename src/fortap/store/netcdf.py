@@ -107,7 +107,8 @@ class File:
             content = file[GROUP]["index"][:].tobytes()
         return filled(Index(self._paths[0], 0, container=self, is_embedded=True), content)
 
-    def stored(self, index: Index, slot: int, name: str) -> Record:
+    def stored(self, wanted: Record, slot: int, name: str) -> Record:
+        index = wanted.file
         with _shared(*self._paths) as file:
             variable = file.variables[name]
             kind, size = _TYPES[variable.dtype.kind], variable.dtype.itemsize

@@ -192,13 +192,13 @@ def resized(record: Record, like: Record) -> Record:
 def _restored(index: Index, wanted: Record, entry: dict[str, Any]) -> Record:
     if not index.container or type(entry["slot"]) is not int:
         raise index.malformed()
-    stored = index.container.stored(index, entry["slot"], decoded(entry["in"]))
+    stored = index.container.stored(wanted, entry["slot"], decoded(entry["in"]))
     width, rest = divmod(stored.size * wanted.nbytes, stored.nbytes or 1)
     if rest or width not in (1, 2, 4, 8, 16):
         cause = f"the size of {wanted.name} is not what {index.path} says"
         raise DamagedStoreError(cause, "", Location(stored.path))
     kind = "logical" if wanted.type == "logical" else stored.type  # NetCDF has none
-    return resized(stored._replace(type=kind, crc=entry.get("crc")), wanted)
+    return resized(stored._replace(type=kind, crc=wanted.crc), wanted)
 
 
 def record_from(index: Index, name: str, entry: dict[str, Any]) -> Record:
@@ -210,7 +210,7 @@ def record_from(index: Index, name: str, entry: dict[str, Any]) -> Record:
         tuple(entry["shape"]),
         tuple(entry["lower"]),
         0 if "in" in entry else entry["at"],
-        0 if "in" in entry else int(entry["crc"]),
+        None if "in" in entry and "crc" not in entry else int(entry["crc"]),
     )
     counts = (record.size, record.offset, *record.shape)
     width = CHARACTER_WIDTHS.get(record.type)

@@ -7,8 +7,11 @@ import sys
 from functools import cached_property
 from typing import Any, NamedTuple
 
+from fastcrc import crc32
+
 from fortap.errors import FortapError, Location
-from fortap.store.index import DamagedStoreError, Index, encoded, is_file_name, line_of
+from fortap.store.forms import for_serialbox
+from fortap.store.index import Container, DamagedStoreError, Index, encoded, is_file_name, line_of
 from fortap.store.meta import BOOL, INT32, INT64, MALFORMED, REAL32, REAL64, from_serialbox
 from fortap.store.record import Record
 
@@ -45,6 +48,40 @@ def _load(path: str) -> dict[str, Any]:
 
 def _inconsistent(path: str, cause: str = "") -> DamagedStoreError:
     return DamagedStoreError(cause or "it does not follow Serialbox's format", "", Location(path))
+
+
+class _Remains:
+    """The data files of an unfinished archive, whose records are found by their checksums.
+
+    Serialbox empties its metadata to rewrite it for each field, so a kill often destroys that.
+    """
+
+    def __init__(self, stem: str) -> None:
+        self._stem = stem
+        self._offsets: dict[tuple[str, int], dict[int, int | None]] = {}
+
+    def stored(self, wanted: Record, slot: int, name: str) -> Record:
+        if not is_file_name(name) or not wanted.nbytes or wanted.crc is None:
+            raise wanted.file.malformed()
+        path = f"{self._stem}_{name}.dat"
+        form = for_serialbox(wanted)._replace(name=name, crc=None, elsewhere=path, pieces=None)
+        if (key := (name, form.nbytes)) not in self._offsets:
+            self._offsets[key] = self._scan(form)
+        offset = self._offsets[key].get(wanted.crc)
+        # Past the end, so that only reading this field is an error.
+        return form._replace(offset=sys.maxsize if offset is None else offset)
+
+    @staticmethod
+    def _scan(form: Record) -> dict[int, int | None]:
+        """Serialbox stores equal data once, so a checksum that comes twice identifies nothing."""
+        offsets: dict[int, int | None] = {}
+        size = os.path.getsize(form.path) if os.path.isfile(form.path) else 0
+        for offset in range(0, size - form.nbytes + 1, form.nbytes):
+            crc = 0
+            for chunk in form._replace(offset=offset).chunks():
+                crc = crc32.iscsi(chunk, crc)
+            offsets[crc] = None if crc in offsets else offset
+        return offsets
 
 
 class Archive:
@@ -102,7 +139,8 @@ class Archive:
             self._fields[name] = _Field(kind, size, shape, path)
         return self._fields[name]
 
-    def stored(self, index: Index, slot: int, name: str) -> Record:
+    def stored(self, wanted: Record, slot: int, name: str) -> Record:
+        index = wanted.file
         number = self._savepoints[slot][1].get(name) if 0 <= slot < len(self._savepoints) else None
         if type(number) is not int or number < 0:
             raise _inconsistent(self.path, f"it lacks the {name} that {index.path} lists")
@@ -139,10 +177,12 @@ class Archive:
                 problems.append(f"{path} is longer than its shape allows")
         return problems
 
-    def described_by(self, index: Index) -> "Archive":
+    def described_by(self, index: Index) -> Container:
         """Another program may have written to the archive since fortap did."""
+        if index.problems:
+            return _Remains(os.path.join(self._folder, self._prefix))
         held = sum(len(fields) for _, fields in self._savepoints)
-        if held != index.exported and not index.problems:
+        if held != index.exported:
             cause = f"it lists {index.exported:,} fields, but {self.path} has {held:,}"
             remedy = "If another program has written to the archive, remove this index."
             raise DamagedStoreError(cause, remedy, Location(index.path))
