@@ -10,6 +10,7 @@ from typing import Any
 from fortap.errors import FortapError, Location, optional
 from fortap.store.index import DamagedStoreError, Index, filled
 from fortap.store.record import Record
+from fortap.store.savepoint import Savepoint
 
 GROUP = "_fortap"
 _SLAB = 1 << 20
@@ -91,6 +92,16 @@ def _shared(path: str, absolute: str) -> Iterator[Any]:
         yield _open_files[key]
 
 
+def _has_its_data(savepoint: Savepoint) -> bool:
+    try:
+        for record in (*savepoint.contents.records.values(), *savepoint.contents.hidden.values()):
+            for _ in record.chunks():
+                pass
+    except DamagedStoreError:
+        return False
+    return True
+
+
 class File:
     """One process's capture."""
 
@@ -105,7 +116,11 @@ class File:
                     "this NetCDF file is no capture", remedy, Location(self._paths[0])
                 )
             content = file[GROUP]["index"][:].tobytes()
-        return filled(Index(self._paths[0], 0, container=self, is_embedded=True), content)
+        index = filled(Index(self._paths[0], 0, container=self, is_embedded=True), content)
+        # A kill in the middle of a flush can leave the last line without its data.
+        if index.problems and index.lines and not _has_its_data(Savepoint(index, index.lines[-1])):
+            index.lines.pop()
+        return index
 
     def stored(self, wanted: Record, slot: int, name: str) -> Record:
         index = wanted.file
