@@ -26,6 +26,10 @@ class Structure(NamedTuple):
 Found = Record | Structure | str | None  # a str is the reason why there is no data
 
 
+def has_data(entry: dict[str, Any]) -> bool:
+    return "type" in entry and "missing" not in entry and "object" not in entry
+
+
 def _split(name: str) -> tuple[str, str]:
     step = _STEP.search(name)
     return (name[: step.start()], name[step.start() :]) if step else (name, "")
@@ -45,7 +49,7 @@ class Contents:
             stored = decoded(entry["name"])
             name = self._learn(stored)
             if entry.get("hidden"):
-                if "type" in entry:
+                if has_data(entry):
                     self.hidden[name] = record_from(index, name, entry)
                 continue
             self.full_names.append(stored.lstrip(":"))
@@ -54,6 +58,8 @@ class Contents:
             elif "object" in entry:
                 shape, same = tuple(entry["shape"]), self._learn(entry.get("same", ""))
                 bounds, alias = bounds_of(entry["lower"], shape), entry.get("as", "")
+                if not type(alias) is type(entry["object"]) is str:
+                    raise index.malformed()
                 self.structures[name] = Structure(name, entry["object"], shape, bounds, same, alias)
             else:
                 self.records[name] = record_from(index, name, entry)

@@ -3,14 +3,15 @@
 import contextlib
 import os
 import sys
-import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from fastcrc import crc32
 
+from fortap.drafts import exists_already, publish, scratch_in
 from fortap.errors import FortapError, Location
 from fortap.store.capture import Store
+from fortap.store.contents import has_data
 from fortap.store.index import FORMAT_VERSION, Index, decoded, encoded, line_of
 from fortap.store.opening import DEFAULT_PREFIX, with_rank
 from fortap.store.record import record_from
@@ -24,9 +25,10 @@ Advance = Callable[[int], None]  # is told of each so many bytes
 
 
 def _moved(savepoint: Savepoint, entry: dict[str, Any], writer: Writer, advance: Advance) -> Any:
-    if "type" not in entry:
+    contents = savepoint.contents  # which has checked each entry that has data
+    if not has_data(entry):
         return entry
-    index, name = savepoint.index, savepoint.contents.shown(decoded(entry["name"])).lstrip(":")
+    index, name = savepoint.index, contents.shown(decoded(entry["name"])).lstrip(":")
     record = record_from(index, name, entry)
     place = writer.put(record, bool(entry.get("hidden")))
     advance(record.nbytes)
@@ -103,15 +105,13 @@ def convert(stores: Sequence[Store], target: str, to: str, prefix: str, advance:
     """`prefix` is for a capture that has none."""
     target = os.path.abspath(target)
     if os.path.lexists(target) and not (os.path.isdir(target) and not os.listdir(target)):
-        raise FortapError(
-            "it exists already", "Remove it, or choose another name.", Location(target)
-        )
+        raise exists_already(target)
     is_file = to == "netcdf" and target.endswith(".nc") and not os.path.isdir(target)
     if is_file and sum(len(store.indexes) for store in stores) > 1:
         remedy = "Name a directory, or choose with --rank and --prefix."
         raise FortapError("one NetCDF file holds one rank of one capture", remedy, Location(target))
     os.makedirs(os.path.dirname(target), exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=os.path.dirname(target), prefix=".fortap-") as scratch:
+    with scratch_in(os.path.dirname(target), target) as scratch:
         os.mkdir(draft := os.path.join(scratch, "draft"))
         try:
             for store in stores:
@@ -122,4 +122,4 @@ def convert(stores: Sequence[Store], target: str, to: str, prefix: str, advance:
             raise FortapError(
                 f"cannot write it: {error}", "Is the disk full?", Location(target)
             ) from None
-        os.replace(os.path.join(draft, os.listdir(draft)[0]) if is_file else draft, target)
+        publish(os.path.join(draft, os.listdir(draft)[0]) if is_file else draft, target)

@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from fortap import cache
+from fortap.drafts import exists_already, publish, scratch_in
 from fortap.errors import FortapError, Location
 from fortap.outofcore import MAX_RANK
 from fortap.outofcore.files.array import PIECE, OutOfCoreArray, box_sides, boxes
@@ -32,16 +33,22 @@ def _new_files(sizes: dict[str, int]) -> Iterator[None]:
     made = []
     try:
         for path, size in sizes.items():
+            if os.path.lexists(path):
+                raise exists_already(path)
+            made.append(path)  # first, as Ctrl-C may come just after the file
             with open(path, "xb") as file:
-                made.append(path)
                 if size:
                     os.posix_fallocate(file.fileno(), 0, size)
         yield
     except BaseException as error:
-        for each in made:
-            os.remove(each)
+        is_rivals = isinstance(error, FileExistsError)
+        for each in reversed(made[: len(made) - is_rivals]):
+            with contextlib.suppress(OSError):
+                os.remove(each)
+        if is_rivals:
+            raise exists_already(path) from None
         if isinstance(error, OSError):
-            remedy = "Remove it, or choose another name." * isinstance(error, FileExistsError)
+            remedy = "Make room, or choose another place."
             raise FortapError(
                 f"cannot create it: {error.strerror}", remedy, Location(path)
             ) from None
@@ -148,14 +155,13 @@ def create_array(
 
 def write_npy(path: str, array: OutOfCoreArray, progress: Callable[[int], object]) -> None:
     """The name appears only once the file is whole."""
-    draft = f"{path}.{os.urandom(4).hex()}"
     if os.path.lexists(path):
-        raise FortapError("it exists already", "Remove it, or choose another name.", Location(path))
-    with _new_files({draft: 0}):
-        by_columns = array.order == "column-major"
+        raise exists_already(path)
+    with scratch_in(os.path.dirname(path), path) as scratch:
+        draft, by_columns = os.path.join(scratch, "draft"), array.order == "column-major"
         target = np.lib.format.open_memmap(draft, "w+", array.dtype, array.shape, by_columns)
         with open(draft, "r+b") as file:
             os.posix_fallocate(file.fileno(), 0, os.path.getsize(draft))
         _copy(array, target, array.order, progress)
         _sync(draft)
-        os.rename(draft, path)
+        publish(draft, path)
