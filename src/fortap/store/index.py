@@ -95,7 +95,7 @@ class Index:
         try:
             found = [site_values(self.parse(line)["routine"]) for line in self.routines]
             return {site["routine"]: site for site in found}
-        except (KeyError, AttributeError):
+        except (KeyError, AttributeError, ValueError):
             raise self.malformed() from None
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -147,7 +147,7 @@ class Index:
             try:
                 whole = [line, *self.additions(pair := self.parse(line)["pair"])]
                 names = {entry["name"] for part in whole for entry in self.parse(part)["fields"]}
-            except (KeyError, TypeError):
+            except (KeyError, TypeError, ValueError, OverflowError):
                 raise self.malformed() from None
             if head in last and last[head][1].isdisjoint(names):
                 self._more_by_pair.setdefault(b'{"more":%d,' % last[head][0], []).extend(whole)
@@ -217,7 +217,8 @@ def _read_header(index: Index, line: bytes) -> None:
         index.rank = header["rank"]
     if header.get("byte_order") not in ("little", "big") or header.get("rank") != index.rank:
         raise DamagedStoreError("the index's first line does not fit the file's name", "", where)
-    if not isinstance(prefix := header.get("prefix", ""), str) or not is_file_name(f"{prefix}_"):
+    prefix = header.get("prefix", "")
+    if not isinstance(prefix, str) or not is_file_name(prefix) or max(f"{prefix}_") > "\xff":
         raise DamagedStoreError("the prefix in the index cannot be part of a file name", "", where)
     index.header = header
 

@@ -21,12 +21,22 @@ BOOL, INT32, INT64, REAL32, REAL64, STRING = range(1, 7)  # Serialbox's numbers 
 _LIST = 16
 
 
+def _integer(value: int) -> int:
+    if not -(2**63) <= value < 2**63:
+        raise ValueError(value)
+    return value
+
+
 def _value(stored: Any, byte_order: str) -> MetaValue:
     if not isinstance(stored, dict):
-        return stored if isinstance(stored, int) else decoded(stored)
+        return _integer(stored) if isinstance(stored, int) else decoded(stored)
     if "long" in stored:
-        return int(stored["long"])
+        return _integer(int(stored["long"]))
     if "type_id" in stored:
+        if stored["type_id"] - _LIST not in range(BOOL, STRING + 1) or not all(
+            item is None or isinstance(item, int | float | str) for item in stored["value"]
+        ):
+            raise ValueError(stored)
         return tuple(math.nan if item is None else item for item in stored["value"])
     raw = bytes.fromhex(stored["real"])
     code = ("<" if byte_order == "little" else ">") + ("f" if len(raw) == 4 else "d")

@@ -24,6 +24,7 @@ _SIZES = {
     "complex_bfloat": (4,),
 }
 CHARACTER_WIDTHS = {"character": 1, "ucs2": 2, "ucs4": 4}
+MOST_RANK, _LARGEST = 32, 1 << 63
 _CHUNK = 1 << 19  # compared while it is still in the cache
 _MAP_FROM = 1 << 20
 _MOST_MAPS = 100  # each holds a file descriptor
@@ -113,8 +114,8 @@ class Record(NamedTuple):
         self._check_crc(crc)
 
     def _from_file(self, step: int) -> Iterator[memoryview]:
-        reused = memoryview(bytearray(min(step, self.nbytes)))
         with self.opened() as file:
+            reused = memoryview(bytearray(min(step, self.nbytes)))
             for start in range(0, self.nbytes, step):
                 yield self._fill(file.fileno(), reused[: self.nbytes - start], start)
 
@@ -194,7 +195,7 @@ def _restored(index: Index, wanted: Record, entry: dict[str, Any]) -> Record:
         raise index.malformed()
     stored = index.container.stored(wanted, entry["slot"], decoded(entry["in"]))
     width, rest = divmod(stored.size * wanted.nbytes, stored.nbytes or 1)
-    if rest or width not in (1, 2, 4, 8, 16):
+    if rest or width not in (1, 2, 4, 8, 16 if wanted.type == "logical" else 8):
         cause = f"the size of {wanted.name} is not what {index.path} says"
         raise DamagedStoreError(cause, "", Location(stored.path))
     kind = "logical" if wanted.type == "logical" else stored.type  # NetCDF has none
@@ -217,7 +218,9 @@ def record_from(index: Index, name: str, entry: dict[str, Any]) -> Record:
     if (
         not all(type(number) is int for number in (*counts, *record.lower))
         or min(counts) < 0
-        or len(record.shape) != len(record.lower)
+        or not len(record.shape) == len(record.lower) <= MOST_RANK
+        or math.prod(filter(None, (record.size, *record.shape))) >= _LARGEST
+        or (record.lower and not -_LARGEST <= min(record.lower) <= max(record.lower) < _LARGEST)
         or (record.size % width if width else record.size not in _SIZES[record.type])
     ):
         raise index.malformed()

@@ -48,7 +48,10 @@ class Savepoint(Mapping[str, Any]):
     def entries(self) -> list[list[dict[str, Any]]]:
         """The fields as stored: those of its own line, then those that were added later."""
         more = self.index.additions(self.pair) if self.is_start or not self.index.routines else []
-        return [self.index.parse(line).get("fields", []) for line in (self._line, *more)]
+        lists = [self.index.parse(line).get("fields", []) for line in (self._line, *more)]
+        if not all(isinstance(each, list) for each in lists):
+            raise self.index.malformed()
+        return lists
 
     @cached_property
     def contents(self) -> Contents:

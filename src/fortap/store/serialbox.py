@@ -13,7 +13,7 @@ from fortap.errors import FortapError, Location
 from fortap.store.forms import for_serialbox
 from fortap.store.index import Container, DamagedStoreError, Index, encoded, is_file_name, line_of
 from fortap.store.meta import BOOL, INT32, INT64, MALFORMED, REAL32, REAL64, from_serialbox
-from fortap.store.record import Record
+from fortap.store.record import MOST_RANK, Record
 
 TYPES = {
     BOOL: ("logical", 1),
@@ -22,7 +22,6 @@ TYPES = {
     REAL32: ("real", 4),
     REAL64: ("real", 8),
 }
-_MOST_RANK = 32
 
 
 class _Field(NamedTuple):
@@ -128,7 +127,7 @@ class Archive:
                 about = self._meta["field_map"][name]
                 kind, size = TYPES[about["type_id"]]
                 shape = tuple(n for n in about["dims"] if n != 0) or (1,)  # old versions pad
-                if not all(type(n) is int and n > 0 for n in shape) or len(shape) > _MOST_RANK:
+                if not all(type(n) is int and n > 0 for n in shape) or len(shape) > MOST_RANK:
                     raise ValueError(shape)
             except MALFORMED:
                 raise _inconsistent(

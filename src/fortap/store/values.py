@@ -18,7 +18,9 @@ def read_value(record: Record) -> Any:
     if record.type in CHARACTER_WIDTHS and not record.shape:
         if record.type == "character":
             return data.tobytes().decode("utf-8", "surrogateescape")
-        return "".join(map(chr, words(record, data, CHARACTER_WIDTHS[record.type]).tolist()))
+        codes = words(record, data, CHARACTER_WIDTHS[record.type]).tolist()
+        # A string that was never set may hold any number.
+        return "".join(chr(code) if code <= sys.maxunicode else "\ufffd" for code in codes)
     if record.size == 0:
         return np.broadcast_to(np.array(b"" if record.type == "character" else ""), record.shape)
     return decode(record, data).reshape(record.shape, order="F")[()]

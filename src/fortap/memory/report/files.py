@@ -121,6 +121,11 @@ def _timeline(step: int, end: int, values: list[int]) -> list[tuple[float, int]]
     return points
 
 
+def _not_negative(*counts: int) -> None:
+    if min(counts) < 0:
+        raise ValueError(counts)
+
+
 def _read_bytes(path: str) -> bytes:
     if os.path.getsize(path) > _LARGEST_FILE:
         raise _damaged(path, f"it is larger than {_LARGEST_FILE >> 30} GiB")
@@ -155,6 +160,7 @@ def read_profile(path: str) -> Profile:
             time / 1e6,
             _timeline(step, time, timeline),
         )
+        _not_negative(rank, counted, peak_time, resident, time, step)
         _read_records(profile, data[: len(data) // _CHUNK * _CHUNK], path, epoch)
     except (IndexError, KeyError, ValueError, ZeroDivisionError, struct.error):
         raise _damaged(path, "its records do not fit together") from None
@@ -177,6 +183,7 @@ def _read_records(profile: Profile, data: bytes, path: str, epoch: int) -> None:
         elif kind == _TALLY and number:
             profile.tallies.append(_tally(variables[number], data[start:end], epoch))
         elif kind == _TRAFFIC and (read or written):
+            _not_negative(read, written)
             region = profile.regions[number] if number else None
             profile.traffic.append(
                 Traffic(region, variables[second] if second else None, read, written)
@@ -188,6 +195,7 @@ def _read_records(profile: Profile, data: bytes, path: str, epoch: int) -> None:
 def _tally(variable: Variable, data: bytes, epoch: int) -> Tally:
     _, rank, element_size, live, blocks, address, changed, *rest = _TALLY_FIELDS.unpack_from(data)
     old_live, old_address, count, most, total, largest, resident, absent = rest
+    _not_negative(rank, element_size, address, old_address, largest)
     bounds = struct.unpack_from(f"<{2 * rank}q", data, _TALLY_FIELDS.size)
     return Tally(
         variable,

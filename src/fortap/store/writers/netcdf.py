@@ -33,12 +33,12 @@ class NetcdfWriter:
     data_size = 0
 
     def __init__(self, path: str, source: Index) -> None:
+        self._infos = stored_infos(source)
         self._file, self._source = dataset(path, "x"), source
         self._names, self._slot = Names(_UNFIT), -1
         self._file.createDimension("savepoint", None)
         self._series(self._names.of("savepoint"), str)
         self._taken: set[str] = set()  # in the current savepoint
-        self._infos = stored_infos(source)
         self._annotate(self._file, "")
 
     def _annotate(self, owner: Any, field: str) -> None:
@@ -96,10 +96,11 @@ class NetcdfWriter:
         while (name := self._names.of(label, *variant)) in self._taken:
             variant.append("again")
         self._taken.add(name)
+        chunks = form.chunks()
+        waiting = bytearray(next(chunks))  # first, as that shows whether the size is true
         if name not in self._file.variables:
             self._define(name, record, form)
         variable, crc = self._file.variables[name], 0
-        chunks, waiting = form.chunks(), bytearray()
         for slab in slabs(form.shape, slab_shape(form.shape, form.size)):
             shape = [part.stop - part.start for part in slab]
             while len(waiting) < (length := math.prod(shape) * form.size):

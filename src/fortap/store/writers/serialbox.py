@@ -39,8 +39,8 @@ def _fortran_info(name: str, type_id: int, record: Record) -> dict[str, Any]:
 class SerialboxWriter:
     def __init__(self, folder: str, prefix: str, source: Index) -> None:
         self._folder, self._prefix, self._source = folder, prefix, source
-        self._beside = None if source.is_plain else NativeWriter(f"{folder}/fortap-{prefix}")
         self._infos, self._names = stored_infos(source), Names("/")
+        self._beside = None if source.is_plain else NativeWriter(f"{folder}/fortap-{prefix}")
         self._field_map: dict[str, Any] = {}
         self._table: dict[str, list[tuple[int, str]]] = {}
         self._known: dict[tuple[object, ...], tuple[int, int]] = {}  # a record's number and CRC
