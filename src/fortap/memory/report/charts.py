@@ -60,7 +60,7 @@ def _stretches(arrays: list[Json]) -> list[list[Json]]:
 
 
 def _end(array: Json) -> int:
-    return int(array["address"] + min(array["bytes"], array["largest"]))
+    return int(array["address"] + max(min(array["bytes"], array["largest"]), 1))
 
 
 def address_map(report: Json) -> Iterator[str]:

@@ -160,12 +160,12 @@ def memory_report(
         remedy = f"The ranks are: {list(files)}."
         raise FortapError(f"rank {rank} has no profile", remedy, Location(os.fspath(path)))
     totals, problems, modes = _Totals(), defaultdict[str, list[int]](list), set()
-    heaviest, highest = None, -1
+    heaviest, highest = None, 0
     for file in files.values() if rank is None else [files[rank]]:
         totals.add(profile := read_profile(file))
         problems[profile.problem].append(profile.rank)
         modes.add(profile.counted)
-        if totals.ranks[-1]["peak"] > highest:
+        if not heaviest or totals.ranks[-1]["peak"] > highest:
             heaviest, highest = profile, totals.ranks[-1]["peak"]
     assert heaviest
     overall: dict[_Key | None, Counter[str]] = defaultdict(Counter)
