@@ -1,6 +1,8 @@
 """Reads the `!HPF$` directives of a scope."""
 
+import bisect
 import functools
+import itertools
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -10,7 +12,7 @@ from fortap.errors import FortapError, Location
 from fortap.model.scope import Scope
 from fortap.source.file import SourceFile
 from fortap.source.search import OUT_OF_CORE
-from fortap.source.spelling import NAME, flatten, split_commas
+from fortap.source.spelling import DEEPEST_DIRECTIVE, NAME, flatten, split_commas
 from fortap.source.statements import mask
 from fortap.source.text import from_source
 
@@ -69,7 +71,7 @@ class Directives:
 @functools.lru_cache(maxsize=64)
 def _scan(source: SourceFile) -> list[Directive]:
     found: list[Directive] = []
-    is_open = False
+    is_open, length = False, 0
     for at, line in enumerate(source.listing.lines):
         if "$" not in line:
             continue
@@ -80,6 +82,8 @@ def _scan(source: SourceFile) -> list[Directive]:
             continue
         is_marked, text = any(match.groups()[:-1]), match.groups()[-1]
         continues = bool(found) and (is_open or is_marked)
+        # Of its lines, as each one is joined to all before it.
+        length = length * continues + len(line.strip())
         if continues:
             first = found.pop()
             text = first.text + " " * (not is_marked) + text
@@ -87,9 +91,15 @@ def _scan(source: SourceFile) -> list[Directive]:
         is_open = text.endswith("&")
         directive = first if continues else Directive(at, source.listing.location(at), "")
         found.append(directive._replace(text=text.removesuffix("&").lstrip()))
-        if len(text) > MAX_LENGTH:
+        if length > MAX_LENGTH:
             raise found[-1].error(f"this is longer than {MAX_LENGTH:,} characters", "Split it.")
     return found
+
+
+def _between(source: SourceFile, first: int, last: int) -> list[Directive]:
+    found = _scan(source)
+    start, end = (bisect.bisect_left(found, at, key=lambda d: d.line) for at in (first + 1, last))
+    return found[start:end]
 
 
 def _own_directives(scope: Scope) -> Iterator[Directive]:
@@ -97,19 +107,23 @@ def _own_directives(scope: Scope) -> Iterator[Directive]:
     has_header = unit.first not in unit.statements[:1]
     before = scope.source.statements[unit.first.index - 1].line if unit.first.index else -1
     first, last = unit.first.line if has_header else before, unit.last.line
-    for directive in _scan(scope.source):
-        inner = (child.first.line < directive.line < child.last.line for child in unit.children)
-        if first < directive.line < last and not any(inner):
-            yield directive
+    for child in unit.children:
+        yield from _between(scope.source, first, child.first.line + 1)
+        first = max(child.last.line - 1, child.first.line)
+    yield from _between(scope.source, first, last)
 
 
 def check_placement(source: SourceFile) -> None:
     """A directive that no scope takes would be lost."""
+    placed = {
+        directive.line
+        for u in source.units
+        for directive in _between(
+            source, -1 if u.first in u.statements[:1] else u.first.line, u.last.line
+        )
+    }
     for directive in _scan(source):
-        spans = [
-            (u.first.line if u.first not in u.statements else -1, u.last.line) for u in source.units
-        ]
-        if OUT_OF_CORE.match(directive.text) and not any(a < directive.line < b for a, b in spans):
+        if OUT_OF_CORE.match(directive.text) and directive.line not in placed:
             raise directive.error(
                 "this is in no program unit", "Put it after the array's declaration."
             )
@@ -169,6 +183,10 @@ class _Parser:
             if OUT_OF_CORE.search(self.code):
                 raise self._malformed("core")
             return  # INDEPENDENT and the like
+        depths = itertools.accumulate((c == "(") - (c == ")") for c in self.code)
+        if max(depths) > DEEPEST_DIRECTIVE:
+            cause = f"brackets nest more than {DEEPEST_DIRECTIVE} deep"
+            raise self.directive.error(cause, "Use a constant for a part.")
         at = flatten(self.code).find("::")
         heads = split_commas(self.code[:at]) if at >= 0 else [self.code]
         attributes = {}

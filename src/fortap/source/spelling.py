@@ -4,6 +4,7 @@ import functools
 import re
 
 NAME = r"[a-z][\w$]*"
+LONGEST_DIRECTIVE, DEEPEST_DIRECTIVE = 100_000, 100  # in characters, and in brackets
 
 _BRACKET = re.compile(r"[(\[\])]")
 _ASSIGNMENT = re.compile(rf"{NAME}(?:\(_*\)|\[_*\]|%{NAME})*=[^,]*$")

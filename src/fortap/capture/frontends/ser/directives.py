@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 from fortap.errors import FortapError, Location, suggestion
-from fortap.source.spelling import flatten
+from fortap.source.spelling import DEEPEST_DIRECTIVE, LONGEST_DIRECTIVE, flatten
 from fortap.source.statements import mask
 from fortap.source.text import from_source
 from fortap.source.verbatim import SENTINEL
@@ -91,6 +91,9 @@ def _joined(directive: Directive, later: list[tuple[int, re.Match[str]]], fixed:
     while True:
         _, number, column = directive.segments[-1]
         rest = directive.lines[number][column:].rstrip()
+        if length + len(rest) > LONGEST_DIRECTIVE:
+            cause = f"this is longer than {LONGEST_DIRECTIVE:,} characters"
+            raise directive.error(0, cause, "Split it.")
         masked, quote = mask(rest, quote)
         code = rest[: len(masked)].rstrip()
         between = (
@@ -124,6 +127,9 @@ def _check_balance(directive: Directive, masked: str, quote: str) -> None:
     for bracket in re.finditer(r"[][()]", masked):
         if bracket[0] in "([":
             opened.append(bracket)
+            if len(opened) > DEEPEST_DIRECTIVE:
+                cause = f"brackets nest more than {DEEPEST_DIRECTIVE} deep"
+                raise directive.error(bracket.start(), cause, "Use a variable for a part.")
         elif not opened or opened.pop()[0] + bracket[0] not in ("()", "[]"):
             raise directive.error(bracket.start(), "this closes no bracket", "Match the brackets.")
     if opened:
@@ -160,7 +166,7 @@ def words_of(directive: Directive) -> tuple[list[Word], str]:
 
 def _word(directive: Directive, flat: str, start: int, end: int) -> Word:
     text, end = directive.text, end - flat[start:end].endswith(",")
-    signs = [found.start() for found in _EQUALS.finditer(flat[:end], start)]
+    signs = [found.start() for found in _EQUALS.finditer(flat, start, end)]
     if not signs and start < end:
         return Word("", text[start:end], start)
     if len(signs) > 1:

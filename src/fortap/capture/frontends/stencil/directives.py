@@ -1,13 +1,15 @@
 """Reads `!$DSL` directives. It knows their grammar, and no Fortran."""
 
+import bisect
 import functools
+import itertools
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 from fortap.errors import FortapError, suggestion
 from fortap.source.file import SourceFile
-from fortap.source.spelling import flatten
+from fortap.source.spelling import DEEPEST_DIRECTIVE, LONGEST_DIRECTIVE, flatten
 from fortap.source.statements import mask
 from fortap.source.text import from_source
 
@@ -20,7 +22,7 @@ _SENTINEL = {
     False: re.compile(r"[ \t]*!\$dsl(?!\w)[ \t]*&?", re.I),
     True: re.compile(r"(?:[ \t]*!|[c*])\$dsl(?!\w)[ \t]*&?", re.I),
 }
-_HEAD = re.compile(r"\s*([\w\s]*?)\s*(?:\(|$|(?=[^\w\s]))")
+_HEAD = re.compile(r"([\w\s]*)\(?")
 _KEY = re.compile(r"\s*([A-Za-z]\w*)\s*=(?!=)")
 _BRACKET = re.compile(r"[][()]")
 
@@ -73,24 +75,28 @@ def _parts(source: SourceFile) -> Iterator[list[tuple[int, str]]]:
         )
 
 
-def _line_at(parts: list[tuple[int, str]], offset: int) -> int:
-    for line, text in parts:
-        if (offset := offset - len(text) - 1) < 0:
-            return line
-    return parts[-1][0]
+def _locator(parts: list[tuple[int, str]]) -> Callable[[int], int]:
+    """From an offset in the joined text to its line."""
+    ends = list(itertools.accumulate(len(text) + 1 for _, text in parts[:-1]))
+    return lambda offset: parts[bisect.bisect_right(ends, offset)][0]
 
 
 def _check_brackets(source: SourceFile, parts: list[tuple[int, str]], masked: str) -> None:
-    opened: list[re.Match[str]] = []
+    opened, line_at = list[re.Match[str]](), _locator(parts)
     for bracket in _BRACKET.finditer(masked):
         if bracket[0] in "([":
             opened.append(bracket)
+            if len(opened) > DEEPEST_DIRECTIVE:
+                cause = f"brackets nest more than {DEEPEST_DIRECTIVE} deep"
+                raise error_at(
+                    source, line_at(bracket.start()), cause, "Use a variable for a part."
+                )
         elif (
             not opened
             or opened.pop()[0] + bracket[0] not in ("()", "[]")
             or (not opened and masked[bracket.end() :].strip())
         ):
-            line = _line_at(parts, bracket.start())
+            line = line_at(bracket.start())
             raise error_at(
                 source, line, f"unbalanced brackets: a {bracket[0]} comes too early", "Match them."
             )
@@ -104,7 +110,7 @@ def _check_brackets(source: SourceFile, parts: list[tuple[int, str]], masked: st
             ),
             0,
         )
-        line = _line_at(parts, opened[0].end() + at)
+        line = line_at(opened[0].end() + at)
         remedy = "Close it, or end the line with & to go on."
         raise error_at(source, line, "unbalanced brackets: one is not closed", remedy)
 
@@ -113,11 +119,11 @@ def _items(
     source: SourceFile, parts: list[tuple[int, str]], text: str, masked: str, offset: int
 ) -> dict[str, Item]:
     items: dict[str, Item] = {}
-    seen, at = set(), 0
+    seen, at, line_at = set(), 0, _locator(parts)
     for flat in flatten(masked).split(";"):
         item, line = (
             text[at : at + len(flat)],
-            _line_at(parts, offset + at + len(flat) - len(flat.lstrip())),
+            line_at(offset + at + len(flat) - len(flat.lstrip())),
         )
         at += len(flat) + 1
         if not item.strip():
@@ -144,6 +150,9 @@ def _items(
 
 def _read(source: SourceFile, parts: list[tuple[int, str]]) -> Directive:
     (first, _), (last, _), text = parts[0], parts[-1], " ".join(text for _, text in parts)
+    if len(text) > LONGEST_DIRECTIVE:
+        cause = f"this is longer than {LONGEST_DIRECTIVE:,} characters"
+        raise error_at(source, first, cause, "Give it fewer fields.")
     head = _HEAD.match(text)
     assert head
     kind = " ".join(head[1].upper().split())
