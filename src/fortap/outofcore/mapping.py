@@ -8,9 +8,10 @@ from fortap.model.expressions import names_in
 from fortap.model.scope import Scope
 from fortap.outofcore import MAX_RANK
 from fortap.outofcore.directives import Clause, directives_of
-from fortap.source.spelling import NAME, flatten, split_commas
+from fortap.source.spelling import DEEPEST_DIRECTIVE, NAME, flatten, split_commas
 
 _FORMAT = re.compile(r"\*|(block|cyclic)(?:\((.+)\))?")
+_CALL = re.compile(r"(?<![\w$])[\w$]*(\([^()]*\))")
 
 
 class Axis(NamedTuple):
@@ -76,15 +77,12 @@ def _target(scope: Scope, clause: Clause) -> tuple[list[tuple[str, str] | None],
 def _linear(clause: Clause, code: str, dummy: str) -> tuple[str, str]:
     """The stride and the offset."""
     mention = rf"(?<![\w$%]){re.escape(dummy)}(?![\w$])"
-    flat = code  # with each bracket that lacks the dummy reduced to 1
-    while inner := next(
-        (m for m in re.finditer(r"\([^()]*\)", flat) if not re.search(mention, m[0])), None
-    ):
-        start = re.search(r"[\w$]*$", flat[: inner.start()])
-        flat = flat[: start.start() if start else 0] + "1" + flat[inner.end() :]
+    flat, before = code, ""  # with each bracket that lacks the dummy reduced to 1
+    while flat != before:
+        before, flat = flat, _CALL.sub(lambda m: m[0] if re.search(mention, m[1]) else "1", flat)
     terms = [flat] if "(" in flat else re.split(r"[-+]", flat)
-    term = next(term for term in terms if re.search(mention, term))
-    if re.search(r"/|\*\*|[\w$]\(", term) or len(re.findall(mention, code)) > 1:
+    term = next((term for term in terms if re.search(mention, term)), "")
+    if not term or re.search(r"/|\*\*|[\w$]\(", term) or len(re.findall(mention, code)) > 1:
         cause = f"{code} is not of the form stride*{dummy} + offset"
         raise clause.directive.error(cause, "Use each align dummy once, with +, - and *.")
     offset, next_one = (re.sub(mention, value, code) for value in "01")
@@ -217,6 +215,9 @@ def mapping_of(scope: Scope, name: str, rank: int, seen: tuple[str, ...] = ()) -
         return _check(distributed, _distributed(scope, distributed, name, rank), scope)
     if not aligned:
         return Mapping()
+    if len(seen) >= DEEPEST_DIRECTIVE:
+        cause = f"{seen[0]} is aligned through more than {DEEPEST_DIRECTIVE} others"
+        raise aligned.directive.error(cause, "Align it with the template itself.")
     bounds, home = _target(scope, aligned)
     inner = _aligned(aligned, name, rank, bounds)
     outer = mapping_of(home, aligned.target, len(bounds), (*seen, name))
