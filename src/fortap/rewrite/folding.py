@@ -27,9 +27,9 @@ def line_marker(where: Location) -> str:
 
 def _split(code: str, room: int) -> tuple[str, str]:
     """Never leaves a literal open at a line end: there, a preprocessor would expand macros."""
-    hidden, _ = mask(code)
+    hidden, _ = mask(code[:room])
     for boundary in (r".*, ", r".* ", r".*[(,*+%-]"):
-        if (fit := re.match(boundary, hidden[:room])) and fit.end() > room // 4:
+        if (fit := re.match(boundary, hidden)) and fit.end() > room // 4:
             return code[: fit.end()], code[fit.end() :]
     at = room - 3
     while (quote := mask(code[:at])[1]) and code[at - 1] == quote and at > 1:
