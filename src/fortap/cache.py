@@ -64,9 +64,10 @@ def write(path: str, data: bytes, mode: int = 0o666, durably: bool = False) -> N
                 os.fsync(file.fileno())
         os.replace(draft, path)
     except OSError as error:
+        raise OSError(error.errno, error.strerror, path) from None
+    finally:
         if os.path.exists(draft):
             os.remove(draft)
-        raise OSError(error.errno, error.strerror, path) from None
 
 
 def entry(purpose: str, key: object) -> str:
