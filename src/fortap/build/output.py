@@ -2,10 +2,10 @@
 
 import os
 import shutil
-import tempfile
 from collections.abc import Mapping
 from pathlib import Path
 
+from fortap.drafts import scratch_in
 from fortap.errors import FortapError, Location
 from fortap.model.program import Program
 from fortap.model.sources import OUTPUT_MARK
@@ -45,7 +45,7 @@ def write_sources(
             cause = "writing the output here would overwrite a source file or a directory"
             raise FortapError(cause, "Choose another directory with -o.", Location(str(target)))
     nearest = next(folder for folder in (directory, *directory.parents) if folder.exists())
-    with tempfile.TemporaryDirectory(dir=nearest, prefix=".fortap-") as scratch:
+    with scratch_in(nearest, directory) as scratch:
         for number, path in enumerate(origins.values()):
             if path in rewritten:
                 Path(scratch, str(number)).write_bytes(rewritten[path])

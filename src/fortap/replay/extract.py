@@ -4,12 +4,12 @@ import os
 import re
 import shlex
 import shutil
-import tempfile
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import BinaryIO
 
 from fortap.build.runtime import SOURCES
+from fortap.drafts import publish, scratch_in
 from fortap.errors import FortapError, Location
 from fortap.model.sources import OUTPUT_MARK
 from fortap.replay.kernel import DRIVER, Kernel
@@ -153,7 +153,7 @@ def write_kernel(kernel: Kernel, calls: Sequence[Call], unset: Unset, directory:
         )
 
     directory.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=directory.parent, prefix=".fortap-") as scratch:
+    with scratch_in(directory.parent, directory) as scratch:
         (folder := Path(scratch, "kernel")).mkdir()
         (folder / OUTPUT_MARK).touch()
         shutil.copytree(SOURCES, folder / "runtime")
@@ -170,5 +170,5 @@ def write_kernel(kernel: Kernel, calls: Sequence[Call], unset: Unset, directory:
         for template in _TEMPLATES.iterdir():
             text = re.sub(r"@([A-Z]+)@", lambda found: values[found[1]], template.read_text())
             (folder / template.stem).write_text(text, errors="surrogateescape")
-        folder.replace(directory)
+        publish(str(folder), str(directory))
     return len(kernel.objects.made) + len(kernel.c_files)
