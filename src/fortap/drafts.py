@@ -25,7 +25,7 @@ def scratch_in(folder: "str | os.PathLike[str]", target: "str | os.PathLike[str]
         if error.filename and not str(error.filename2 or error.filename).startswith(path):
             raise
         remedy = "Make room, or choose another place."
-        cause = f"cannot write it: {error.strerror or error}"
+        cause = f"cannot write it: {error.strerror or 'copying a file failed'}"
         raise FortapError(cause, remedy, Location(os.fspath(target))) from None
 
 

@@ -12,7 +12,8 @@
 #include <sys/statvfs.h>
 #include <unistd.h>
 
-enum { LONGEST_NAME = 150, MARGIN = 1 << 20 /* for what a library writes beside the data */ };
+enum { LONGEST_NAME = 150 };
+enum { MARGIN = 1 << 20, SPARE_FILES = 8 }; /* for what a library writes beside the data */
 
 void (*fortap_export_calls)(void *);
 const char fortap_export_declined[] = "";
@@ -64,7 +65,9 @@ const char *fortap_export_room(const char *before, const char *after, uint64_t b
   struct rlimit limit;
   struct stat about;
   bytes += MARGIN;
-  if (statvfs(run.bytes, &disk) == 0 && disk.f_blocks && (uint64_t)disk.f_bavail * disk.f_frsize < bytes) return strerror(ENOSPC);
+  if (statvfs(run.bytes, &disk) == 0 && /* a file system that does not count gives totals of 0 */
+      ((disk.f_blocks && (uint64_t)disk.f_bavail * disk.f_frsize < bytes) || (disk.f_files && disk.f_favail < SPARE_FILES)))
+    return strerror(ENOSPC);
   if (getrlimit(RLIMIT_FSIZE, &limit) || limit.rlim_cur == RLIM_INFINITY) return NULL;
   snprintf(path, sizeof path, "%s/%s%s%s", run.bytes, before, prefix.bytes, after);
   return bytes + (stat(path, &about) ? 0 : (uint64_t)about.st_size) > limit.rlim_cur ? strerror(EFBIG) : NULL;
