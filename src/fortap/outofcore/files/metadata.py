@@ -147,7 +147,7 @@ def _rows(key: str, rows: list[Any]) -> str:
 
 def _crc(head: bytes) -> str:
     """Of the text before the key `crc`. What precedes `layout` changes in place."""
-    covered = head[head.index(b'"layout"') :]
+    covered = head[head.index(b'"layout"') :].translate(None, b" \t\r\n")
     return f"{crc32.iscsi(covered):08x}"
 
 

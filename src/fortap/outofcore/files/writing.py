@@ -33,22 +33,20 @@ def _new_files(sizes: dict[str, int]) -> Iterator[None]:
     made = []
     try:
         for path, size in sizes.items():
-            if os.path.lexists(path):
-                raise exists_already(path)
-            made.append(path)  # first, as Ctrl-C may come just after the file
+            if not os.path.lexists(path):
+                made.append(path)  # first, as Ctrl-C may come just after the file
             with open(path, "xb") as file:
                 if size:
                     os.posix_fallocate(file.fileno(), 0, size)
         yield
     except BaseException as error:
-        is_rivals = isinstance(error, FileExistsError)
-        for each in reversed(made[: len(made) - is_rivals]):
+        is_taken = isinstance(error, FileExistsError)
+        for each in reversed(made):
             with contextlib.suppress(OSError):
-                os.remove(each)
-        if is_rivals:
-            raise exists_already(path) from None
+                if not (is_taken and each == path):  # a rival's
+                    os.remove(each)
         if isinstance(error, OSError):
-            remedy = "Make room, or choose another place."
+            remedy = "Remove it, or choose another name." * is_taken
             raise FortapError(
                 f"cannot create it: {error.strerror}", remedy, Location(path)
             ) from None

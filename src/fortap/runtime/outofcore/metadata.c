@@ -65,10 +65,14 @@ static void add_sections(fortap_text *text, const ooc_metadata *metadata) {
   }
 }
 
+/* White space does not count, so the file may be laid out anew. */
 static uint32_t crc_of(const char *from, const char *to) {
   static bool has_started;
   if (!has_started) fortap_crc32c_start(), has_started = true;
-  return fortap_crc32c(0, from, (size_t)(to - from));
+  uint32_t crc = 0;
+  for (; from < to; from++)
+    if (!strchr(" \t\r\n", *from)) crc = fortap_crc32c(crc, from, 1);
+  return crc;
 }
 
 /* What changes while an array is open has a fixed width, so that it can be written in place. */
