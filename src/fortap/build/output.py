@@ -2,10 +2,11 @@
 
 import os
 import shutil
-from collections.abc import Mapping
+import signal
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 
-from fortap.drafts import scratch_in
+from fortap.drafts import publish, scratch_in
 from fortap.errors import FortapError, Location
 from fortap.model.program import Program
 from fortap.model.sources import OUTPUT_MARK
@@ -34,6 +35,17 @@ def _layout(program: Program, names: Mapping[str, str]) -> dict[str, str]:
     return origins
 
 
+def _move(scratch: str, names: Iterable[str], directory: Path) -> None:
+    """Ctrl-C waits for the last file, so that old and new ones are not left mixed."""
+    before = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT, signal.SIGTERM])
+    try:
+        for number, name in enumerate(names):
+            (directory / name).parent.mkdir(parents=True, exist_ok=True)
+            os.replace(Path(scratch, str(number)), directory / name)
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, before)
+
+
 def write_sources(
     program: Program, names: Mapping[str, str], rewritten: Mapping[str, bytes], directory: Path
 ) -> int:
@@ -52,9 +64,11 @@ def write_sources(
             else:
                 shutil.copyfile(path, Path(scratch, str(number)))
         if nearest != directory:
-            directory.mkdir(parents=True)
-            (directory / OUTPUT_MARK).touch()
-        for number, name in enumerate(origins):
-            (directory / name).parent.mkdir(parents=True, exist_ok=True)
-            os.replace(Path(scratch, str(number)), directory / name)
+            (draft := Path(scratch, "draft")).mkdir()
+            (draft / OUTPUT_MARK).touch()
+            _move(scratch, origins, draft)
+            directory.parent.mkdir(parents=True, exist_ok=True)
+            publish(str(draft), str(directory))
+        else:
+            _move(scratch, origins, directory)
     return len(origins)
