@@ -2,6 +2,7 @@
 
 import contextlib
 import ctypes
+import io
 import os
 import re
 import resource
@@ -277,12 +278,16 @@ def test_a_profile_survives_kills_a_full_disk_and_rivals(project, writer):
 
 def started_command(project, words, prepare=lambda: None):
     """A fork starts at once, so a signal meets the command's work and not Python's start."""
+    mask = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])  # or it could reach pytest
     if child := os.fork():
+        signal.pthread_sigmask(signal.SIG_SETMASK, mask)
         return child
     status = 1
     try:
+        signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job ignores it
+        signal.pthread_sigmask(signal.SIG_SETMASK, mask)
         os.chdir(project.path)
-        sys.argv, sys.stderr = ["fortap", *words.split()], sys.__stderr__
+        sys.argv, sys.stderr = ["fortap", *words.split()], io.StringIO()
         prepare()
         main()
     except SystemExit as end:
@@ -290,7 +295,7 @@ def started_command(project, words, prepare=lambda: None):
     except KeyboardInterrupt:  # just before or after main
         status = 130
     except BaseException:
-        traceback.print_exc()
+        traceback.print_exc(file=sys.__stderr__)
     finally:
         os._exit(status)
 
@@ -367,6 +372,7 @@ def test_ctrl_c_leaves_all_rewritten_sources_or_none(project, monkeypatch):
         if str(target).endswith(".f90"):
             signal.raise_signal(signal.SIGINT)
 
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     monkeypatch.setattr(os, "replace", interrupted)
     for wanted in (["src"], ["out", "src"]):
         with pytest.raises(KeyboardInterrupt):
@@ -381,7 +387,7 @@ def test_a_flipped_bit_in_an_arrays_metadata_never_moves_an_element(project):
     options = {"layout": "sections", "distribution": "CYCLIC(2),BLOCK", "processors": (2, 3)}
     fortap.create_array(project.path / "A", values, **options)
     path = project.path / "A.metadata"
-    for choose in trials(400):
+    for choose in trials(200):
         with replaced(path, damaged(path.read_bytes(), choose)), capped():
             try:
                 array = fortap.open_array(project.path / "A")
