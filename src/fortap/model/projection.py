@@ -3,10 +3,12 @@
 Generated routines use it to get the same kinds, types and COMMON blocks as the original.
 """
 
+import functools
 import re
 from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
+from fortap.cache import short_hash
 from fortap.model.declarations import grouped_names
 from fortap.model.scope import Scope
 from fortap.model.symbols import Symbol
@@ -33,6 +35,7 @@ class _Code(NamedTuple):
         return re.sub(r"'(\d+)'", lambda found: self.literals[int(found[1])], respace(code))
 
 
+@functools.lru_cache(maxsize=1 << 12)
 def _code(scope: Scope, statement: Statement) -> _Code:
     text, literals = scope.source.text(statement), list[str]()
 
@@ -107,6 +110,13 @@ def project_with_host(scope: Scope, names: Iterable[str]) -> list[str]:
         name for line in lines for name in _names(line.lower())
     } - scope.declarations.symbols.keys()
     inherited = project(host, (), {}, outer)
+    for use in (use for use in host.declarations.uses if not use.only):
+        module = scope.modules.module(use.module)
+        inherited += [  # what the routine declares hides what its host uses
+            f"use {use.module}, only: fortap_hidden_{short_hash(use.module + name)} => {name}"
+            for name in scope.declarations.symbols
+            if module and module.exports(name) and module.lookup(name).symbol
+        ]
     if scope.declarations.implicit:
         inherited = [line for line in inherited if not line.lower().startswith("implicit")]
     order = {"use": 0, "imp": 1}
@@ -162,7 +172,7 @@ class _Projection(NamedTuple):
             ]
             for body in bodies:
                 inside = scope.source.statements[body.first.index : body.last.index + 1]
-                text = [scope.source.text(statement) for statement in inside]
+                text = [self._without_internal(statement) for statement in inside]
                 if body is not child:
                     text = [scope.source.text(child.first), *text, "end interface"]
                 found += [(body.first.index, line) for line in text]
@@ -187,7 +197,10 @@ class _Projection(NamedTuple):
             return [self.scope.source.text(statement)]
         if kind == "use_statement":
             head, only, listed = text.partition(",only:")
-            items = [item for item in split_commas(listed) if _name_of(item) in self.needed]
+            # A rename also hides the module's own name from another USE of it.
+            items = [
+                i for i in split_commas(listed) if _name_of(i) in self.needed or self._hides(i)
+            ]
             return [code.spelled(head + only + ",".join(items))] if items or not only else []
         if kind == "cray_pointer_declaration":
             pairs = [split_commas(pair) for pair in groups(text)]
@@ -227,6 +240,16 @@ class _Projection(NamedTuple):
             return self._declaration(code, is_typed=kind == "variable_declaration")
         return []
 
+    def _without_internal(self, statement: Statement) -> str:
+        """A copy of a type cannot name a routine that its scope contains."""
+        code = squeeze(statement.code)
+        if not code.startswith("procedure(") or _names(code).isdisjoint(self.scope.contained):
+            return self.scope.source.text(statement)
+        return f"procedure(), pointer, nopass :: {', '.join(map(_name_of, _parts(code)[1]))}"
+
+    def _hides(self, item: str) -> bool:
+        return "=>" in item and not all(use.only for use in self.scope.declarations.uses)
+
     def _needs_enumerators(self) -> bool:
         symbols = (self.scope.declarations.symbols.get(name) for name in self.needed)
         return any(s and s.statement.code.startswith("enumerator") for s in symbols)
@@ -242,5 +265,12 @@ class _Projection(NamedTuple):
             elif self.keeps_whole(name):
                 lines.append(code.spelled(f"{shared}::{entity}"))
             elif name in self.needed and is_typed and symbol and not symbol.has("procedure"):
-                lines.append(f"{type_text(self.scope, symbol)} :: {name}")
+                lines.append(f"{_stand_alone_type(self.scope, symbol)} :: {name}")
         return lines
+
+
+def _stand_alone_type(scope: Scope, symbol: Symbol) -> str:
+    """Valid for a variable that is no dummy, and has none of its attributes."""
+    if symbol.type and symbol.type.length:
+        return re.sub(r"(?<=[(=])[:*](?=[,)])", "1", type_text(scope, symbol))
+    return type_text(scope, symbol) + ", pointer" * str(symbol.type).startswith("class")

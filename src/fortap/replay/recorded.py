@@ -46,7 +46,16 @@ class Call(NamedTuple):
         ]
         lacking += self.routine.listed("gaps")
         more = f" and {len(lacking) - _MOST_NAMES} more" * (len(lacking) > _MOST_NAMES)
-        return [f"not captured: {', '.join(lacking[:_MOST_NAMES])}{more}"] if lacking else []
+        hints = [f"not captured: {', '.join(lacking[:_MOST_NAMES])}{more}"] if lacking else []
+        if names := ", ".join(self.routine.listed("open_ended")):
+            hints.append(f"it may reach past what was captured of {names}; see --extent")
+        if names := ", ".join(n for n in self.routine.listed("unseen") if not n.startswith("mpi_")):
+            hints.append(f"it uses what fortap cannot see into: {names}")
+        if "does_io" in self.routine.site:
+            hints.append(
+                "it does I/O: no unit is open in a replay, and --cwd says where its files are"
+            )
+        return hints
 
     def __str__(self) -> str:
         return str(self.start).replace(self.start.name, self.routine.name, 1)
@@ -79,7 +88,9 @@ def recorded_calls(
     if routines and any(index.container for index in store.indexes):
         remedy = f"Make one: fortap convert {shlex.quote(store.path)} native-capture --to native"
         raise FortapError("a replay needs a native capture", remedy, where)
-    if store.savepoints and not routines:
+    if not store.savepoints:
+        raise FortapError("the run captured no call", "Name a routine that it calls.", where)
+    if not routines:
         remedy = "Capture a routine with --routine; for a stencil, see fortap.testing."
         raise FortapError("the capture does not hold what a replay needs", remedy, where)
     for request in requests:
@@ -121,6 +132,8 @@ def obstacle(group: Sequence[Call]) -> str:
     for name, why in (item for call in group for item in call.start.missing.items()):
         if why == UNKNOWN_TYPE and name.isidentifier():
             return f"the dynamic type of {name} is not one of a module that the plan names"
+        if why.startswith("assumed size") and f"{name}=*" in routine.listed("extent"):
+            return f"{name} was left out: {why}; give --extent {name}=EXPRESSION"
     if routine.needs_mpi and (len(ranks) != routine.mpi_size or ranks != list(range(len(ranks)))):
         return (
             f"it communicates, so this call is needed from all {routine.mpi_size} ranks, "

@@ -2,15 +2,16 @@
 
 The action of an entry is `fixed` (the data is there already), `allocate`, `point` (at DELTA
 bytes into the entry that ANCHOR numbers), `none` (no storage), `memory` (a region to point
-into) or `skip`. CHILDREN is the name that components go by. INITIAL is the hash of its initial
-value in the source. STABLE says that the storage outlives the call.
+into, whose type may be `fenced`) or `skip`. CHILDREN is the name that components go by. INITIAL
+is the hash of its initial value in the source. STABLE says that the storage outlives the call.
 """
 
 import itertools
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from fortap.replay.aliasing import Block, Region, Section, find_links
+from fortap.replay.aliasing import Block, Region, Section, fence, find_links
+from fortap.replay.outputs import POINTS, is_through
 from fortap.replay.recorded import Call
 from fortap.store.contents import NO_STORAGE
 from fortap.store.savepoint import Savepoint
@@ -92,6 +93,7 @@ def _inputs(call: Call, offsets: Offsets) -> tuple[list[str], list[str]]:
     ]
     blocks = _blocks(entries)
     links, lost = find_links(list(blocks.values()))
+    fenced = fence([blocks[n] for n in call.routine.listed("open_ended") if n in blocks], links)
     hosts = {link.host for link in links.values()}
     regions = sorted(host for host in hosts if isinstance(host, Region))
     numbers: dict[Block | Region | None, int] = {r: len(entries) + n for n, r in enumerate(regions)}
@@ -110,7 +112,10 @@ def _inputs(call: Call, offsets: Offsets) -> tuple[list[str], list[str]]:
         else:
             action = "none" if not block else "allocate" if "role" in entry else "fixed"
             lines.append(_line(entry, action, stable, offsets))
-    lines += [f"#memory{n} memory - - - {r.size} 0 0 0 1 -1 0" for n, r in enumerate(regions)]
+    lines += [
+        f"#memory{n} memory {'fenced' if r in fenced else '-'} - - {r.size} 0 0 0 1 -1 0"
+        for n, r in enumerate(regions)
+    ]
     return lines, lost
 
 
@@ -119,14 +124,15 @@ def _outputs(
 ) -> list[str]:
     """Here, STABLE says that the call left the field as it was, so an edit may stop using it."""
     before = {e["name"]: e for line in start.entries for e in line}
-    lines = []
+    lines, wild = [], {name.removesuffix(POINTS) for name in unset if name.endswith(POINTS)}
     for entry in end.entries[0]:
         old = before.get(entry["name"], {})
         stable = all(old.get(key) == entry.get(key) for key in ("crc", "shape", "missing"))
         action = "fixed"
         if "missing" in entry:
             action = "none" if entry["missing"] in NO_STORAGE else "skip"
-        allowed = unset.get(end.contents.shown(_name(entry)), 0)
+        shown = end.contents.shown(_name(entry))
+        action, allowed = "skip" if is_through(shown, wild) else action, unset.get(shown, 0)
         lines.append(_line(entry, action, stable or action == "skip", offsets, delta=allowed))
     return lines
 
