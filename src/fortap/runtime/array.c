@@ -7,6 +7,9 @@
 #include <sys/uio.h>
 #include <unistd.h>
 
+/* Here, so that a memory profile alone links no capture, which would warn that it was idle. */
+int64_t (*fortap_owner_bytes)(const void *address);
+
 void fortap_stream_of(fortap_stream *stream, const fortap_array *array) {
   stream->address = array->address;
   stream->size = stream->run = array->element_size;

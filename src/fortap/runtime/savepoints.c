@@ -4,7 +4,6 @@
 #include <string.h>
 
 static bool writing; /* a replay writes only the end, and only for Python to compare */
-int64_t (*fortap_owner_bytes)(const void *address);
 
 int64_t fortap_integer_at(const fortap_array *scalar) {
   switch (scalar->element_size) {
