@@ -134,7 +134,7 @@ def test_mangled_sources_give_errors_and_never_crashes(project):
         path = str(project.write(choose.choice(["p.f90"] * 9 + ["p.f"]), text.encode()))
         try:
             types = Types(Program(list, fortran_compiler(), Flags()))
-            for duties in duties_for(targets_in(Analysis(types), path, settings)).values():
+            for duties in duties_for(targets_in(Analysis(types), path, settings, {})).values():
                 rewritten = rewrite_all({path: duties}, types, settings, Build())
                 outcomes.add(b"fortap_enter" in rewritten[path].text)
         except FortapError as error:
