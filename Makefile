@@ -2,6 +2,7 @@ PYTHON ?= python3
 export PYTHON
 export PATH := $(CURDIR)/.venv/bin:$(PATH)
 PIP := .venv/bin/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt
+WITH_FLANG := FORTAP_TEST_FC=flang .venv/bin/pytest -q -n auto -m "not gfortran"
 
 .PHONY: demo test test-flang bench
 
@@ -13,19 +14,21 @@ demo: .venv/fortap-installed
 	.venv/bin/fortap show build/demo advance_out courant --call 60
 	.venv/bin/python examples/shallow_water/check_port.py build/demo
 
-test: .venv/test-installed .venv/serialbox/built
-	@scripts/need gfortran mpi cmake ninja netcdf
+test:
+	@scripts/need venv gfortran flang mpi g++ cmake ninja netcdf boost
+	@$(MAKE) --no-print-directory -j2 .venv/test-installed .venv/serialbox/built
 	.venv/bin/ruff check .
 	.venv/bin/ruff format --check .
 	.venv/bin/mypy
 	.venv/bin/lint-imports --no-logo
 	.venv/bin/pytest -q -n auto
+	$(WITH_FLANG) tests/test_arguments.py tests/test_compilers.py tests/test_state.py
 
 test-flang: .venv/test-installed
-	@scripts/need flang-22
-	FORTAP_TEST_FC=flang-22 .venv/bin/pytest -q -n auto -m "not gfortran"
+	@scripts/need flang
+	$(WITH_FLANG)
 
-bench: .venv/bench-installed .venv/serialbox/built
+bench: .venv/bench-installed .venv/serialbox-optimised/built
 	@scripts/need gfortran netcdf heaptrack valgrind time
 	.venv/bin/python benchmarks/run.py $(ARGS)
 
@@ -37,9 +40,9 @@ bench: .venv/bench-installed .venv/serialbox/built
 	@.venv/bin/python -m compileall -q src
 	@touch $@
 
-.venv/serialbox/built: scripts/build-serialbox | .venv/fortap-installed
+.venv/serialbox/built .venv/serialbox-optimised/built: scripts/build-serialbox | .venv/fortap-installed
 	@scripts/need gfortran g++ cmake ninja netcdf boost
-	@scripts/build-serialbox "$(CURDIR)/.venv/serialbox"
+	@scripts/build-serialbox "$(CURDIR)/$(@D)" $(if $(findstring optimised,$@),-O3,-O0)
 	@touch $@
 
 .venv/%-installed: .venv/fortap-installed

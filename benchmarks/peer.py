@@ -5,7 +5,7 @@ from pathlib import Path
 
 import serialbox
 
-_HOME = Path(sys.prefix, "serialbox")
+_HOME = Path(sys.prefix, "serialbox-optimised")
 FLAGS = [f"-I{_HOME}/include", f"-L{_HOME}/lib"]
 FLAGS += ["-lSerialboxFortran", "-lSerialboxC", "-lSerialboxCore", "-lstdc++", "-lnetcdf"]
 PP_SER = [

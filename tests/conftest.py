@@ -1,6 +1,7 @@
 import json
 import os
 import shlex
+import shutil
 import subprocess
 import sys
 import textwrap
@@ -12,7 +13,8 @@ from hypothesis import settings
 
 import fortap
 
-FC = os.environ.get("FORTAP_TEST_FC", "gfortran")
+FLANG = "flang-22" if shutil.which("flang-22") else "flang"
+FC = {"flang": FLANG}.get(named := os.environ.get("FORTAP_TEST_FC", "gfortran"), named)
 GNU = "gfortran" in FC
 FORTAP = str(Path(sys.executable).parent / "fortap")
 ROOT = Path(__file__).parent.parent

@@ -1,5 +1,9 @@
 """`run`, `instrument` and `plan`: what passes through, and what bad input gives."""
 
+import os
+import pty
+import re
+import subprocess
 import sys
 import zipfile
 
@@ -101,6 +105,23 @@ def test_plan_says_what_is_left_out_and_why(project):
     text = project.fortap("plan p.f90 --routine s").stdout
     assert "real (:,:), if present(a)" in text and "left out: assumed size" in text
     assert "for each jg" in text
+
+
+@pytest.mark.gfortran
+def test_long_work_shows_progress_on_a_terminal_only(project):
+    project.write("p.f90", f"{SMALL}call relax(x)\nend\n")
+    words = "fortap plan . --routine relax"
+    for number in range(20):
+        project.write(f"m{number}.F90", f"#define N {number}\nmodule m{number}\nend\n")
+    project.write("slow", f'#!/bin/sh\nsleep 0.15\nexec {FC} "$@"\n').chmod(0o755)
+    assert not project.sh(words, FORTAP_CACHE="piped", FC="./slow").stderr
+    terminal, its_end = pty.openpty()
+    environment = os.environ | {"FORTAP_CACHE": "watched", "FC": "./slow"}
+    subprocess.run(words.split(), cwd=project.path, env=environment, stderr=its_end, check=True)
+    os.close(its_end)
+    shown = os.read(terminal, 1 << 16).decode()
+    os.close(terminal)
+    assert re.fullmatch(r"(fortap: \w+ \d+%\x1b\[K\r|\x1b\[K)+", shown) and "indexing" in shown
 
 
 def test_the_wheel_runs_the_demo_elsewhere(project):

@@ -1,7 +1,7 @@
 """One program under all three tools: strict flags, sanitizers, threads and a second compiler."""
 
 import pytest
-from conftest import FC, GNU
+from conftest import FC, FLANG, GNU
 
 import fortap
 from fortap.build.runtime import FORTRAN_FILES, SOURCES
@@ -161,8 +161,8 @@ def test_the_runtime_is_free_of_warnings(project):
 @pytest.mark.parametrize(
     ("first", "flags", "second"),
     [
-        (FC, "-O2 -fcheck=all -ffree-line-length-none", "flang-22"),
-        ("flang-22", "-O2 -falternative-parameter-statement", FC),
+        (FC, "-O2 -fcheck=all -ffree-line-length-none", FLANG),
+        (FLANG, "-O2 -falternative-parameter-statement", FC),
     ],
 )
 def test_what_one_compiler_captured_another_replays(project, first, flags, second):

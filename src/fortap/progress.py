@@ -1,26 +1,43 @@
-"""A counter for long work, if someone is watching."""
+"""How far long work has come, if someone is watching."""
 
+import contextlib
 import sys
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import TypeVar
 
 Item = TypeVar("Item")
+Advance = Callable[[int], None]
 
 _INTERVAL = 0.1  # seconds; work that is done sooner shows nothing
 
 
-def with_progress(items: Iterable[Item], total: int, title: str) -> Iterator[Item]:
+@contextlib.contextmanager
+def progress(title: str, total: Callable[[], int]) -> Iterator[Advance]:
+    """Gives a function to tell of each step's size. The total is asked for only if it is shown."""
     if not sys.stderr.isatty():
-        yield from items
+        yield lambda _: None
         return
-    started = shown = time.monotonic()
+    done, whole, shown_at = 0, 0, time.monotonic()
+
+    def advance(step: int) -> None:
+        nonlocal done, whole, shown_at
+        done += step
+        if time.monotonic() - shown_at > _INTERVAL:
+            whole = whole or max(total(), 1)
+            share = min(100 * done // whole, 100)
+            print(f"fortap: {title} {share}%\x1b[K\r", end="", file=sys.stderr, flush=True)
+            shown_at = time.monotonic()
+
     try:
-        for done, item in enumerate(items, 1):
-            if (now := time.monotonic()) - shown > _INTERVAL:
-                print(f"fortap: {title} {done}/{total}\r", end="", file=sys.stderr, flush=True)
-                shown = now
-            yield item
+        yield advance
     finally:
-        if shown != started:
+        if whole:
             print("\x1b[K", end="", file=sys.stderr, flush=True)
+
+
+def with_progress(items: Iterable[Item], total: int, title: str) -> Iterator[Item]:
+    with progress(title, lambda: total) as advance:
+        for item in items:
+            advance(1)
+            yield item

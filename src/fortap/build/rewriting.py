@@ -13,6 +13,7 @@ from fortap.capture.frontends.ser.expand import expand
 from fortap.capture.instrument import Build, Duties, add_capture
 from fortap.errors import say
 from fortap.model.types import Types
+from fortap.progress import with_progress
 from fortap.rewrite.changes import Changes
 from fortap.rewrite.defines import defines_guard
 from fortap.rewrite.edits import Insert, Place
@@ -42,7 +43,7 @@ def rewrite_all(
     global _inherited
     _inherited = duties, types, settings, build
     if len(duties) < _PARALLEL_FROM or not (settings.profiles_memory or build.out_of_core):
-        results = list(map(_rewrite, duties))
+        results = list(with_progress(map(_rewrite, duties), len(duties), "instrumenting"))
     else:
         from fortap.parallel import process_map
 

@@ -149,7 +149,9 @@ def _make_library(
     c_files: list[Path],
     fflags: list[str],
 ) -> None:
-    from concurrent.futures import ThreadPoolExecutor
+    from concurrent.futures import ThreadPoolExecutor, as_completed
+
+    from fortap.progress import with_progress
 
     remedy = _NETCDF_REMEDY if fflags else _COMPILERS_REMEDY
     commands = [[*fortran.command, *fortran_flags(fortran), *fflags, "-c", *map(str, modules)]]
@@ -158,7 +160,9 @@ def _make_library(
         for path in c_files
     ]
     with ThreadPoolExecutor(4) as pool:
-        list(pool.map(lambda command: _step(command, library.parent, remedy), commands))
+        steps = [pool.submit(_step, command, library.parent, remedy) for command in commands]
+        for step in with_progress(as_completed(steps), len(steps), "building the runtime"):
+            step.result()
     objects = sorted([*map(_object_of, c_files), *(f"{path.stem}.o" for path in modules)])
     _step(["ar", "rcs", library.name, *objects], library.parent, remedy)
 

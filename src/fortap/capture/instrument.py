@@ -156,8 +156,9 @@ class _File:
     ) -> None:
         planner, backend, region = Writer(scope), self.settings.backend, regions[0]
         declarations, statements, procedure = backend_code(planner, regions, backend)
+        interfaces, calls = links(planner, linked)
         self.changes.external += plan_procedure(
-            planner, region, text, linked, (declarations, statements)
+            planner, region, text, declarations + interfaces, statements + calls
         )
         (self.changes.directives if backend == "pp_ser" else self.changes.external).extend(
             procedure

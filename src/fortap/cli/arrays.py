@@ -1,16 +1,14 @@
 """`ls` and `convert` for out-of-core arrays."""
 
 import math
-import sys
 from typing import Any
-
-import click
 
 from fortap.cli.printing import print_json
 from fortap.errors import FortapError, Location, counted, say
 from fortap.outofcore.files.array import OutOfCoreArray, open_array
 from fortap.outofcore.files.metadata import Bounds, read_metadata
 from fortap.outofcore.files.writing import create_array, write_npy
+from fortap.progress import progress
 from fortap.tables import table
 
 
@@ -83,14 +81,11 @@ def convert_array(
         raise FortapError(
             f"cannot read --processors {processors}", "Give a number, or a grid such as 4x2."
         ) from None
-    length, hidden = math.prod(source.shape), not sys.stderr.isatty()
-    with click.progressbar(
-        length=length, label="fortap: converting", file=sys.stderr, hidden=hidden
-    ) as bar:
+    with progress("converting", lambda: math.prod(source.shape)) as advance:
         if to != "npy":
-            create_array(b, source, layout=to, processors=grid, progress=bar.update, **options)
+            create_array(b, source, layout=to, processors=grid, progress=advance, **options)
         elif isinstance(source, OutOfCoreArray):
-            write_npy(b, source, bar.update)
+            write_npy(b, source, advance)
         else:
             raise FortapError("it is a NumPy file already", where=Location(a))
     say(f"wrote {b}")

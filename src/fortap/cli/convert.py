@@ -1,5 +1,4 @@
 import signal
-import sys
 from typing import Any
 
 import click
@@ -7,6 +6,7 @@ import click
 from fortap.cli.stores import opened, rank_option
 from fortap.errors import FortapError, counted, say
 from fortap.outofcore.files.metadata import LAYOUTS, array_path
+from fortap.progress import progress
 from fortap.settings import make_settings
 from fortap.store.convert import FORMATS, convert, total_bytes
 from fortap.store.opening import prefixes_in
@@ -50,10 +50,6 @@ def command(
     stores = [opened(a, rank, each) for each in [prefix] * bool(prefix) or known] if known else []
     stores = stores or [opened(a, rank)]
     name = make_settings({"prefix": prefix}).prefix if prefix else ""
-    is_watched = sys.stderr.isatty()
-    length = total_bytes(stores) if is_watched else 0
-    with click.progressbar(
-        length=length, label="fortap: converting", file=sys.stderr, hidden=not is_watched
-    ) as bar:
-        convert(stores, b, to, name, bar.update)
+    with progress("converting", lambda: total_bytes(stores)) as advance:
+        convert(stores, b, to, name, advance)
     say(f"wrote {counted(sum(len(store.savepoints) for store in stores), 'savepoint')} to {b}")

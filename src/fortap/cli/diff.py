@@ -4,6 +4,7 @@ from fortap.cli.comparing import apart_from, print_differences, report_json, tol
 from fortap.cli.printing import json_option, print_json
 from fortap.cli.stores import opened, rank_option
 from fortap.errors import FortapError, counted, optional, say
+from fortap.progress import progress
 from fortap.store.diff import Options, Report, diff
 
 
@@ -52,7 +53,8 @@ def command(
     stores = opened(a, rank, first), opened(b, rank, second)
     page = optional("fortap.pictures.page", "plot") if html else None
     spread = optional("fortap.store.cluster", "dask").spread_over(scheduler) if scheduler else None
-    report = diff(*stores, Options(tolerances, pair_by, ignore_unset, ignore), spread)
+    with progress("comparing", lambda: len(stores[0].savepoints)) as advance:
+        report = diff(*stores, Options(tolerances, pair_by, ignore_unset, ignore), spread, advance)
     if report.equal and any(store.problems for store in stores):
         raise FortapError(
             f"a capture is incomplete; what is whole ({report.savepoints:,} savepoints) is equal",

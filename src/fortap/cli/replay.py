@@ -10,6 +10,7 @@ from fortap.cli.passes import WithWordsAfterDashes
 from fortap.cli.printing import json_option, print_json
 from fortap.cli.replaying import chosen_calls, configured, kernel_for, print_result, replay_options
 from fortap.errors import FortapError, counted
+from fortap.progress import with_progress
 from fortap.replay.process import Replayer, replayer_for
 from fortap.replay.spread import Spreads
 from fortap.replay.trial import Result, Trial
@@ -95,7 +96,8 @@ def command(program: list[str], /, everything: bool, as_json: bool, **given: Any
         trial = Trial(
             configured(replayer, given), options, given["repeat"] or 0, spreads, not program
         )
-        for result in trial.results(calls):
+        found = trial.results(calls)
+        for result in with_progress(found, len(calls), "replaying") if as_json else found:
             if not as_json:
                 print_result(result, everything)
             results.append(_json(result) if as_json else {"status": result.status})

@@ -13,10 +13,16 @@ from fortap.memory.regions import is_static
 from fortap.model.cursor import Cursor, Part
 from fortap.model.references import Designator
 from fortap.rewrite.speller import if_
-from fortap.source.spelling import NAME, flatten, groups, is_assignment, split_commas
+from fortap.source.spelling import (
+    NUMBER,
+    flatten,
+    groups,
+    is_assignment,
+    split_commas,
+    split_keyword,
+)
 
-_KEYWORD = re.compile(rf"({NAME})=(?![=>])")
-_CONSTANT = re.compile(r"[-+]?[\d.]+([ed][-+]?\d+)?(_\w+)?|\.(true|false)\.")
+_CONSTANT = re.compile(rf"{NUMBER}|\.(true|false)\.")
 
 
 def _spelled(parts: list[Part]) -> str:
@@ -25,11 +31,8 @@ def _spelled(parts: list[Part]) -> str:
 
 def _arguments(code: str) -> dict[int | str, str]:
     """By position, or by keyword."""
-    found: dict[int | str, str] = {}
-    for at, item in enumerate(split_commas(code)):
-        keyword = _KEYWORD.match(item)
-        found[keyword[1] if keyword else at] = item[keyword.end() :] if keyword else item
-    return found
+    items = enumerate(map(split_keyword, split_commas(code)))
+    return {keyword or at: value for at, (keyword, value) in items}
 
 
 def _is_indirect(part: Part) -> bool:

@@ -20,7 +20,7 @@ from fortap.rewrite.edits import Edit, Insert
 from fortap.rewrite.hooks import Hook, start_edit, use_edit
 from fortap.rewrite.spans import Surroundings, sharing_edits
 from fortap.settings import Settings
-from fortap.source.spelling import flatten, squeeze
+from fortap.source.spelling import action_offset, squeeze
 from fortap.source.statements import Statement
 
 
@@ -139,7 +139,7 @@ class _Region:
                 self._add_block(cursor.innermost)
             if syntax.role or "where" in around or "forall" in around:
                 continue
-            offset = flatten(statement.code).index(")") + 1 if syntax.condition else 0
+            offset = action_offset(statement.code)
             code = squeeze(statement.code[offset:])
             before = view_code(self.writer, cursor) if is_question(code, cursor) else []
             after = [] if before else claims.after(code)

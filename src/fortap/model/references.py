@@ -15,7 +15,15 @@ from fortap.model.symbols import Symbol
 from fortap.model.types import DerivedType, Types
 from fortap.source.intrinsics import INTRINSIC_FUNCTIONS
 from fortap.source.outline import Unit
-from fortap.source.spelling import NAME, flatten, groups, is_assignment, split_commas, squeeze
+from fortap.source.spelling import (
+    NAME,
+    flatten,
+    groups,
+    is_assignment,
+    split_commas,
+    split_keyword,
+    squeeze,
+)
 from fortap.source.statements import Statement
 
 # "read" and "whole" take all of an object; only "read" surely leaves it as it is. "shell" takes
@@ -32,7 +40,6 @@ _DOTTED = re.compile(r"\.([a-z]+)\.")
 _OPERATOR = re.compile(r"\*\*|//|==|/=|<=|>=|[-+*/<>]")
 _SAME_OPERATORS = {"eq": "==", "ne": "/=", "lt": "<", "le": "<=", "gt": ">", "ge": ">="}
 _LOGICAL = {"and", "or", "not", "eqv", "neqv", "true", "false"}
-_KEYWORD_ARGUMENT = re.compile(rf"{NAME}=(?![=>])")
 _DECLARATION = re.compile(
     r"integer|real|double|complex|logical|character|byte|type\(|class\(|dimension|parameter"
 )
@@ -140,7 +147,7 @@ class Reader:
             self.narrow(self.types.named(self.innermost, guard[1]) if guard[1] else None)
         elif re.match(r"(de)?allocate\(|nullify\(", flat):
             for item in split_commas(self.past_type(groups(code)[0])):
-                self.arguments(item, "whole" if _KEYWORD_ARGUMENT.match(item) else "escape")
+                self.arguments(item, "whole" if split_keyword(item)[0] else "escape")
         elif _DECLARATION.match(flat):
             for group in groups(code):
                 self.arguments(group, "read")
@@ -221,8 +228,7 @@ class Reader:
 
     def arguments(self, code: str, use: Use) -> None:
         for item in split_commas(code) if "," in code else [code]:
-            keyword = _KEYWORD_ARGUMENT.match(item)
-            self.expression(item[keyword.end() :] if keyword else item, use)
+            self.expression(split_keyword(item)[1], use)
 
     def expression(self, code: str, use: Use) -> Designator | None:
         """If it is just one variable, `use` is what becomes of it, and it is returned."""

@@ -20,7 +20,7 @@ from fortap.rewrite.hooks import Hook, start_edit, use_edit
 from fortap.rewrite.spans import Surroundings
 from fortap.rewrite.speller import Procedures, if_
 from fortap.source.search import may_declare_out_of_core
-from fortap.source.spelling import flatten, is_assignment, squeeze
+from fortap.source.spelling import action_offset, flatten, is_assignment, squeeze
 
 
 def add_out_of_core(changes: Changes, path: str, types: Types) -> list[Array]:
@@ -110,8 +110,7 @@ def _rewrite_statements(changes: Changes, writer: Storage, types: Types, is_pure
             loops.append("concurrent(" in flat)
         elif re.fullmatch(r"enddo\w*", flat) and loops and not statement.label:
             loops.pop()
-        is_guarded = re.match(r"if\(_*\)(?!then$|=|\d|%)", flat)
-        offset = flatten(statement.code).index(")") + 1 if is_guarded else 0
+        offset = action_offset(statement.code)
         code, text = statement.code[offset:], source.text(statement)[offset:]
         code, text = code.lstrip(), text[len(code) - len(code.lstrip()) :]
         flat, lines = flatten(squeeze(code)), []

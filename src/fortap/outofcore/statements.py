@@ -8,7 +8,7 @@ from fortap.model.cursor import Cursor
 from fortap.outofcore.arrays import Array, arrays_of
 from fortap.outofcore.storage import DEFAULT_VALUES, NO_VALUES, SOURCE_VALUES, Storage, whole
 from fortap.rewrite.speller import if_, indented
-from fortap.source.spelling import NAME, flatten, squeeze
+from fortap.source.spelling import NAME, NUMBER, flatten, split_keyword, squeeze
 
 _BLOCKED = re.compile(rf"(transpose)\(({NAME})\)|(matmul)\(({NAME}),({NAME})\)")
 _NUMBERS = ("integer", "real", "complex")
@@ -26,9 +26,9 @@ def items_of(code: str, text: str) -> list[Item]:
     start = flatten(code).rindex("(") + 1
     inside, items = flatten(code[start : code.rindex(")")]), []
     for part in inside.split(","):
-        keyword = re.match(rf"\s*({NAME})\s*=(?![=>])", part)
-        span = slice(start + (keyword.end() if keyword else 0), start + len(part))
-        items.append(Item(keyword[1] if keyword else "", text[span].strip(), squeeze(code[span])))
+        keyword, value = split_keyword(part)
+        span = slice(start + len(part) - len(value), start + len(part))
+        items.append(Item(keyword, text[span].strip(), squeeze(code[span])))
         start += len(part) + 1
     return items
 
@@ -114,7 +114,7 @@ class Statements:
         array, lines = self.array(name), [text]
         if array and array.is_fixed:
             lines = [f"{whole(name, array)} = {text[at + 1 :].strip()}"]
-        elif array and not re.fullmatch(r"[-+]?[\d.]+([ed][-+]?\d+)?(_\w+)?", right):
+        elif array and not re.fullmatch(NUMBER, right):
             lines = self._assigning(array, name, text[at + 1 :].strip(), right)
         if not is_pure and (blocked := _BLOCKED.fullmatch(right)):
             lines = self._blocked(name, array, *filter(None, blocked.groups()), otherwise=lines)

@@ -5,7 +5,10 @@ import re
 
 NAME = r"[a-z][\w$]*"
 LONGEST_DIRECTIVE, DEEPEST_DIRECTIVE = 100_000, 100  # in characters, and in brackets
+NUMBER = r"[-+]?[\d.]+(?:[ed][-+]?\d+)?(?:_\w+)?"
 
+_KEYWORD_ARGUMENT = re.compile(rf"\s*({NAME})\s*=(?![=>])")
+_ONE_LINE_IF = re.compile(r"i\s*f\s*\(_*\)(?!\s*(?:t\s*h\s*e\s*n$|[=\d%(]))")
 _BRACKET = re.compile(r"[(\[\])]")
 _ASSIGNMENT = re.compile(rf"{NAME}(?:\(_*\)|\[_*\]|%{NAME})*=[^,]*$")
 _TYPE = r"(?:double(?:precision|complex)|integer|real|complex|logical|character|byte)(?:\*\d+)?"
@@ -46,6 +49,18 @@ def split_commas(code: str) -> list[str]:
         parts.append(code[at : at + len(flat)])
         at += len(flat) + 1
     return parts
+
+
+def split_keyword(argument: str) -> tuple[str, str]:
+    """Its keyword, which may be empty, and the rest."""
+    keyword = _KEYWORD_ARGUMENT.match(argument)
+    return (keyword[1], argument[keyword.end() :]) if keyword else ("", argument)
+
+
+def action_offset(code: str) -> int:
+    """Where the action of a one-line IF starts; 0 for any other statement."""
+    condition = _ONE_LINE_IF.match(flatten(code)) if code[:1] == "i" else None
+    return condition.end() if condition else 0
 
 
 def is_assignment(flat: str) -> bool:

@@ -64,6 +64,13 @@ class Contents:
             else:
                 self.records[name] = record_from(index, name, entry)
 
+    @classmethod
+    def of(cls, index: Index, records: list[Record]) -> "Contents":
+        contents = cls(index, ())
+        contents.records = {contents._learn(record.name): record for record in records}
+        contents.full_names = [record.name.lstrip(":") for record in records]
+        return contents
+
     def _learn(self, stored: str) -> str:
         if "::" not in stored or stored.startswith("::"):
             return stored.lstrip(":")

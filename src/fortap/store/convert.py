@@ -3,25 +3,24 @@
 import contextlib
 import os
 import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from fastcrc import crc32
 
 from fortap.drafts import exists_already, publish, scratch_in
 from fortap.errors import FortapError, Location
+from fortap.progress import Advance
 from fortap.store.capture import Store
 from fortap.store.contents import has_data
 from fortap.store.index import FORMAT_VERSION, Index, decoded, encoded, line_of
 from fortap.store.opening import DEFAULT_PREFIX, with_rank
-from fortap.store.record import record_from
+from fortap.store.record import Record, record_from
 from fortap.store.savepoint import Savepoint
 from fortap.store.writers.native import NativeWriter, Writer
 
 FORMATS = ("native", "serialbox", "netcdf")
 _PLACE = ("at", "crc", "in", "slot")
-
-Advance = Callable[[int], None]  # is told of each so many bytes
 
 
 def _moved(savepoint: Savepoint, entry: dict[str, Any], writer: Writer, advance: Advance) -> Any:
@@ -35,6 +34,13 @@ def _moved(savepoint: Savepoint, entry: dict[str, Any], writer: Writer, advance:
     return {key: value for key, value in entry.items() if key not in _PLACE} | place
 
 
+def _described(record: Record, writer: Writer, advance: Advance) -> dict[str, Any]:
+    layout = {key: getattr(record, key) for key in ("type", "size", "shape", "lower")}
+    place = writer.put(record, False)
+    advance(record.nbytes)
+    return {"name": encoded(record.name)} | layout | place
+
+
 def _lines(index: Index, writer: Writer, advance: Advance) -> Iterator[bytes]:
     yield from (*index.routines, *index.infos)
     for line in index.lines:
@@ -42,6 +48,8 @@ def _lines(index: Index, writer: Writer, advance: Advance) -> Iterator[bytes]:
         writer.begin(savepoint)
         for number, entries in enumerate(savepoint.entries):
             fields = [_moved(savepoint, entry, writer, advance) for entry in entries]
+            if index.own_records:
+                fields = [_described(r, writer, advance) for r in index.own_records(savepoint.pair)]
             yield line_of(
                 ({"more": savepoint.pair} if number else index.parse(line)) | {"fields": fields}
             )

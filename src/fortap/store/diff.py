@@ -9,6 +9,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 from fortap.errors import FortapError, suggestion
+from fortap.progress import Advance
 from fortap.store.capture import Store
 from fortap.store.compare import Tolerance, compare
 from fortap.store.contents import NO_STORAGE, Found, Structure
@@ -259,6 +260,7 @@ def diff(
     b: Store,
     options: Options,
     spread: Callable[[list[list[Pair]], Options], list[Part]] | None = None,
+    advance: Advance = lambda savepoints: None,
 ) -> Report:
     """Differences come in the order of `a`. `spread` compares groups of pairs elsewhere."""
     for key in options.pair_by:
@@ -272,6 +274,7 @@ def diff(
         found = _spread([(x, y) for x, y in listed if x and y], spread, whole)
     numbers = itertools.count()
     for first, second in everything:
+        advance(bool(first))
         if first and second:
             whole.report.differences += (
                 found[next(numbers)] if spread else whole.savepoints(first, second)

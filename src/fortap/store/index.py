@@ -2,6 +2,7 @@
 
 import json
 import os
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Protocol
@@ -67,6 +68,8 @@ class Index:
     infos: list[bytes] = field(default_factory=list)  # metadata of the whole, and of fields
     problems: list[str] = field(default_factory=list)
     container: Container | None = None
+    # For an archive that has no index of its own: the fields of a savepoint, by its `pair`.
+    own_records: Callable[[int], list["Record"]] | None = None
     is_embedded: bool = False  # in a NetCDF file, with no data file beside it
 
     def __post_init__(self) -> None:

@@ -92,7 +92,7 @@ class Record(NamedTuple):
             file = io.FileIO(self.path)
         except (FileNotFoundError, IsADirectoryError):
             raise self._damaged("the file is missing") from None
-        if os.fstat(file.fileno()).st_size < self.offset + self.nbytes:
+        if file.seek(0, os.SEEK_END) < self.offset + self.nbytes:
             file.close()
             raise self._damaged("the file is cut off")
         return file
@@ -131,17 +131,17 @@ class Record(NamedTuple):
 
     def _whole(self) -> memoryview:
         with self.opened() as file:
-            if self.nbytes >= _MAP_FROM and len(_maps) < _MOST_MAPS:
+            if (nbytes := self.nbytes) >= _MAP_FROM and len(_maps) < _MOST_MAPS:
                 skip = self.offset % mmap.ALLOCATIONGRANULARITY
                 mapped = mmap.mmap(
                     file.fileno(),
-                    skip + self.nbytes,
+                    skip + nbytes,
                     access=mmap.ACCESS_COPY,
                     offset=self.offset - skip,
                 )
                 _maps.add(mapped)
                 return memoryview(mapped)[skip:]
-            return self._fill(file.fileno(), memoryview(bytearray(self.nbytes)), 0)
+            return self._fill(file.fileno(), memoryview(bytearray(nbytes)), 0)
 
     def _fill(self, descriptor: int, chunk: memoryview, start: int) -> memoryview:
         done = 0

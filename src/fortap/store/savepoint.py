@@ -55,6 +55,8 @@ class Savepoint(Mapping[str, Any]):
 
     @cached_property
     def contents(self) -> Contents:
+        if self.index.own_records:
+            return Contents.of(self.index, self.index.own_records(self.pair))
         try:
             return Contents(self.index, (entry for line in self.entries for entry in line))
         except MALFORMED:

@@ -127,7 +127,8 @@ class Archive:
                 about = self._meta["field_map"][name]
                 kind, size = TYPES[about["type_id"]]
                 shape = tuple(n for n in about["dims"] if n != 0) or (1,)  # old versions pad
-                if not all(type(n) is int and n > 0 for n in shape) or len(shape) > MOST_RANK:
+                is_whole = all(type(n) is int and n > 0 for n in shape)
+                if not is_whole or len(shape) > MOST_RANK or size * math.prod(shape) > sys.maxsize:
                     raise ValueError(shape)
             except MALFORMED:
                 raise _inconsistent(
@@ -139,17 +140,21 @@ class Archive:
         return self._fields[name]
 
     def stored(self, wanted: Record, slot: int, name: str) -> Record:
-        index = wanted.file
+        return self._record(wanted.file, slot, name)
+
+    def _record(self, index: Index, slot: int, name: str) -> Record:
         number = self._savepoints[slot][1].get(name) if 0 <= slot < len(self._savepoints) else None
         if type(number) is not int or number < 0:
             raise _inconsistent(self.path, f"it lacks the {name} that {index.path} lists")
         kind, size, shape, path = self._field(name)
-        record = Record(index, name, kind, size, shape, (1,) * len(shape), number, None, path)
-        if path.endswith(".nc"):
+        is_netcdf = path.endswith(".nc")
+        place = number if is_netcdf else self._offset(name, number, size * math.prod(shape))
+        record = Record(index, name, kind, size, shape, (1,) * len(shape), place, None, path)
+        if is_netcdf:
             from fortap.store.netcdf import serialbox_pieces
 
             return record._replace(pieces=lambda: serialbox_pieces(record))
-        return record._replace(offset=self._offset(name, number, record.nbytes))
+        return record
 
     def _offset(self, name: str, number: int, nbytes: int) -> int:
         try:
@@ -204,16 +209,13 @@ class Archive:
                     "savepoint": encoded(head["name"]),
                     "meta": from_serialbox(head.get("meta_info")),
                 }
-                fields = [self._entry(name, slot) for name in numbers]
-                lines.append(line_of(entry | {"pair": slot + 1, "fields": fields}))
+                lines.append(line_of(entry | {"pair": slot + 1, "fields": []}))
                 last_numbers |= {n: max(k, last_numbers.get(n, 0)) for n, k in numbers.items()}
         except MALFORMED:
             raise _inconsistent(self.path) from None
         index.take(lines)
+        index.own_records = lambda pair: [
+            self._record(index, pair - 1, name) for name in self._savepoints[pair - 1][1]
+        ]
         index.problems = self._problems(last_numbers)
         return index
-
-    def _entry(self, name: str, slot: int) -> dict[str, Any]:
-        kind, size, shape, _ = self._field(name)
-        layout = {"type": kind, "size": size, "shape": shape, "lower": [1] * len(shape)}
-        return {"name": encoded(name), **layout, "in": encoded(name), "slot": slot}

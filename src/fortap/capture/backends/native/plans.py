@@ -62,12 +62,9 @@ def links(writer: Writer, symbols: list[str]) -> tuple[list[str], list[str]]:
 
 
 def plan_procedure(
-    writer: Writer, region: Region, text: str, linked: list[str], more: tuple[list[str], list[str]]
+    writer: Writer, region: Region, text: str, declarations: list[str], body: list[str]
 ) -> list[str]:
-    """`more` is a backend's declarations and statements."""
-    declarations, body = (
-        added + own for added, own in zip(more, links(writer, linked), strict=True)
-    )
+    """The declarations and the body so far are those of the backend and of the links."""
     pieces = [f"site {text[at : at + _PIECE]}" for at in range(0, len(text), _PIECE)]
     body += [writer.call("plan", literal(command)) for command in [*pieces, *_commands(region)]]
     return writer.procedure(plan_symbol(region.name), declarations, body, external=True)
