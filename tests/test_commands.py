@@ -68,7 +68,9 @@ def test_bad_input_writes_nothing(project, text, routine, messages):
     assert [path.name for path in project.path.iterdir()] == ["p.f90"]
 
 
-def test_utf16_is_named(project):
+def test_what_compilers_cannot_read_is_named(project):
+    project.write("p.f90", SMALL.replace("\n", "\r").encode())
+    assert "carriage return" in project.error("plan p.f90 --routine relax")
     project.write("p.f90", SMALL.encode("utf-16"))
     assert "UTF-16" in project.error("plan p.f90 --routine relax")
 

@@ -92,6 +92,12 @@ def test_a_pattern_passes_over_what_a_name_is_refused_for(project):
     ]
     assert "cannot parse" in project.error("plan p.f90 --routine '*' --routine odd")
     assert "cannot parse" in project.error("plan p.f90 --routine 'od*'")
+    (limited,) = (
+        r
+        for r in project.json("plan p.f90 --routine '*_run' --when 'u*: x > 0'")["routines"]
+        if r["when"]
+    )
+    assert limited["name"] == "m::up_run"
     assert "no routine named" in project.error("plan p.f90 --routine 'x*'")
     assert list(verdicts(project, "p.f90 --routine 'd*'", 0)) == ["m::down_run"]
 
@@ -118,6 +124,51 @@ def test_a_memory_profile_gives_assumed_size_arrays_their_size(project):
 def test_a_replay_that_runs_past_a_captured_array_is_an_error(project, extent):
     project.capture(OLD, f"--routine fill {extent}", name="p.f")
     assert "reach past what was captured of y" in verdicts(project, "p.f", 2)["fill"]
+
+
+def test_the_corner_of_a_matrix_is_captured_to_the_matrix_s_end_and_no_further(project):
+    text = """
+        real, allocatable :: a(:, :)
+        a = reshape([(i, i=1, 12)], [4, 3])
+        call negate(a(3, 2), 4)
+        print *, a
+        end
+        subroutine negate(corner, ld)
+          real :: corner(ld, *)
+          corner(:2, :2) = -corner(:2, :2)
+        end
+    """
+    end = project.replayed(text, "--routine negate --memory").savepoint("negate_out")
+    assert end["corner"].tolist() == [[-7], [-8], [9], [10], [-11], [-12]]
+
+
+@pytest.mark.parametrize("first", ["w", "w(2)"])
+def test_an_array_that_shares_memory_is_fenced_too(project, first):
+    text = f"real w(9)\nw = 1\ncall s(w(2), {first})\nend\nsubroutine s(head, y)\nreal head(2), y(1)\ndo i = 1, 8\ny(i) = head(1)\nend do\nend\n"
+    project.capture(text, "--routine s")
+    assert "reach past what was captured of y" in verdicts(project, "p.f90", 2)["s"]
+
+
+def test_a_routine_that_opens_an_out_of_core_file_of_its_own(project):
+    text = """
+        subroutine s(k, status)
+          character(*) :: status
+          real :: u(50)
+          !HPF$ OUT-OF-CORE u ('U')
+          open (11, file='U', status=status)
+          u(k) = k
+          k = u(k)*2
+          close (11)
+        end
+        k = 2
+        call s(k, 'NEWPERSISTENT')
+        call s(k, 'OLDPERSISTENT')
+        end
+    """
+    project.write("p.f90", text)
+    project.fortap("run p.f90 --routine s --calls all")
+    project.fortap("replay capture p.f90 --call 1")
+    assert "a replay cannot open U" in project.error("replay capture p.f90 --call 2")
 
 
 def test_lengths_of_strings_and_optional_results(project):
@@ -472,10 +523,10 @@ def test_a_build_with_a_one_word_compiler_and_flags_for_each_file(project):
     )
     project.write("p.f90", "subroutine s(x)\nuse rates\nx = x*rate\nend\nx = 2\ncall s(x)\nend\n")
     project.write("fortap.toml", 'routine = "s"\n')
-    word = project.fortap("config --launcher").stdout.strip()
+    word = project.fortap("config --launcher", FC=f"{FC} -O1").stdout.strip()
     assert word.endswith(f"/fortap-{os.path.basename(FC)}")
     project.sh([word, "-Ilib/include", "-c", "lib/rates.F90"])
     project.sh([word, "p.f90", "rates.o"])
     project.sh("./a.out")
     assert project.open().savepoint("s_out")["x"] == 6
-    project.fortap("replay capture .")
+    project.fortap("replay capture .", FC=project.fortap("config --launcher").stdout.strip())

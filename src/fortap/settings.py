@@ -13,7 +13,6 @@ BACKENDS = ("native", "pp_ser", "serialbox", "netcdf")
 ACCESS_MODES = ("exact", "sampled")
 
 _NAME = r"[A-Za-z][\w$]{0,62}"
-_ROUTINE = rf"(?:::)?{_NAME}(?:::{_NAME})*"
 _ROUTINES = r"(?:::)?[A-Za-z*?][\w$*?]{0,62}(?:::[A-Za-z*?][\w$*?]{0,62})*"
 _RANGE = re.compile(r" *(\d{1,18}) *(?:- *(\d{0,18}) *(?:: *(\d{1,18}) *)?)?", re.A)
 
@@ -126,7 +125,7 @@ def _selection(key: str, text: str, lowest: int) -> str:
 
 def _scoped(key: str, text: str) -> Scoped:
     assigned = "" if key == "when" else rf"\s*({_NAME})\s*="
-    found = re.fullmatch(rf"\s*(?:({_ROUTINE})\s*:(?!:))?(?:{assigned or '()'})(.+)", text, re.A)
+    found = re.fullmatch(rf"\s*(?:({_ROUTINES})\s*:(?!:))?(?:{assigned or '()'})(.+)", text, re.A)
     if not found:
         form = "CONDITION" if key == "when" else "NAME=EXPRESSION"
         raise FortapError(f"cannot read {key} {text!r}", f"Give {form} or ROUTINE:{form}.")

@@ -22,7 +22,7 @@ _FLAGS = (
 
 
 def check_can_count(compiler: Compiler) -> None:
-    name = os.path.basename(compiler.command[-1])
+    name = compiler.name
     remedy = "Build with gfortran for x86-64 Linux, or give --memory alone."
     if compiler.family != "gnu":
         version = compiler.version.strip().partition("\n")[0]

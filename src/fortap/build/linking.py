@@ -69,8 +69,8 @@ def _libraries(command: Command) -> list[str]:
 
 
 def _kept(command: Command, linked: Symbols, defined: Mapping[str, str]) -> list[str]:
-    """Nothing else need refer to a module that only defines types. But a library's member that
-    the program does not use must stay out: what it calls may not be there."""
+    """The symbols that the linker must be told to keep, as nothing else need refer to a module that
+    only defines types. A library's unused members stay out: what they call may not be there."""
     needs: dict[str, list[str]] = {}
     for symbol, file in defined.items():
         if (need := symbols.need_in(symbol)) and need.is_certain:

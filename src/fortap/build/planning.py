@@ -9,9 +9,10 @@ from fortap.build.command import Command
 from fortap.build.roster import Roster, flags_for_others, kept_roster, stem_of, was_built
 from fortap.capture.targets import Target, definitions_of, granule_paths, targets_in
 from fortap.errors import FortapError
+from fortap.model.includes import include_dirs
 from fortap.model.index import rivals
 from fortap.model.program import Program
-from fortap.model.sources import find_files, include_dirs
+from fortap.model.sources import find_files
 from fortap.model.types import Types
 from fortap.model.usage import Analysis
 from fortap.settings import Settings

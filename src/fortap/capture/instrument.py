@@ -123,7 +123,7 @@ class _File:
             all_components="yes" if settings.all_components else "",
             include="\n".join(p for p in settings.include if p in state.matched),
             exclude="\n".join(p for p in settings.exclude if p in state.matched),
-            fc=os.path.basename(routine.source.compiler.command[-1]),
+            fc=routine.source.compiler.name,
             fflags=shlex.join(self.build.fflags),
         )
         owners = [symbols.owner_symbol("state", o.name) for o in region.owners if o.kind == "state"]

@@ -104,7 +104,7 @@ def targets_in(analysis: Analysis, path: str, settings: Settings, refused: Refus
 
 @functools.lru_cache(maxsize=1)
 def _by_last_name(requests: tuple[str, ...]) -> dict[str, list[str]]:
-    """Under `*` for the patterns. A replay may name thousands of routines."""
+    """The requests by the name that they end in, and all patterns under `*`."""
     found: dict[str, list[str]] = {"*": []}
     for request in requests:
         key = "*" if is_pattern(request) else request.rpartition("::")[2]

@@ -142,7 +142,9 @@ def _link_cluster(cluster: list[Block], links: dict[Block, Link], lost: list[str
         kinds.setdefault(block.type if block.is_object else "", []).append(block)
     for sharing in (found for blocks in kinds.values() for found in _overlapping(blocks)):
         low = sharing[0].low // _ALIGNMENT * _ALIGNMENT
-        region = Region(low, max(block.high for block in sharing) - low)
+        # Its end is aligned too, as a fence stands right there.
+        unit = min(max(block.size & -block.size for block in sharing), _ALIGNMENT)
+        region = Region(low, -((low - max(block.high for block in sharing)) // unit) * unit)
         for block in sharing:
             if section := section_of(block):
                 links[block] = Link(region, block.low - low, section)
@@ -161,11 +163,15 @@ def find_links(blocks: Sequence[Block]) -> tuple[dict[Block, Link], list[str]]:
 
 
 def fence(blocks: Sequence[Block], links: dict[Block, Link]) -> set[Region]:
-    """Gives arrays of assumed size regions of their own, past which any access faults."""
+    """For arrays of assumed size: the regions that hold them, past which any access is to fault."""
     regions = set()
     for block in blocks:
-        section = section_of(block)
-        if block.is_movable and block.high > block.low and section and block not in links:
-            regions.add(region := Region(block.low, block.high - block.low))
-            links[block] = Link(region, 0, section)
+        host: Block | Region = block
+        while isinstance(host, Block) and host in links:
+            host = links[host].host
+        if isinstance(host, Region):
+            regions.add(host)
+        elif host.is_movable and host.high > host.low and (section := section_of(host)):
+            regions.add(region := Region(host.low, host.high - host.low))
+            links[host] = Link(region, 0, section)
     return regions

@@ -10,8 +10,7 @@ from typing import BinaryIO
 
 from fortap.build.linking import symbols_in
 from fortap.build.runtime import FORTRAN_FILES, SOURCES, fortran_flags
-from fortap.drafts import publish, scratch_in
-from fortap.errors import FortapError, Location
+from fortap.drafts import exists_already, publish, scratch_in
 from fortap.model.sources import OUTPUT_MARK
 from fortap.replay.kernel import DRIVER, Kernel
 from fortap.replay.process import fill_variables
@@ -29,8 +28,7 @@ _TEMPLATES = Path(__file__).parent / "templates"
 
 def check_destination(directory: Path) -> None:
     if directory.exists() and (not directory.is_dir() or any(directory.iterdir())):
-        remedy = "Remove it, or choose another with -o."
-        raise FortapError("this exists already", remedy, Location(str(directory)))
+        raise exists_already(str(directory))
 
 
 def _for_make(words: Iterable[str]) -> str:
@@ -176,7 +174,7 @@ def write_kernel(kernel: Kernel, calls: Sequence[Call], unset: Unset, directory:
             **_write_runtime(kernel, folder),
             "RULES": "\n\n".join(_write_sources(kernel, layout, folder)),
             "CHECKS": "\n\t".join(_write_data(calls, unset, folder / "data")),
-            "FC": _for_make([os.path.basename(program.compiler.command[-1])]),
+            "FC": _for_make([program.compiler.name]),
             "FFLAGS": flags(kernel.objects.compile_flags),
             "MODULES": " ".join(program.compiler.module_output("build")),
             "CFLAGS": flags(kernel.objects.c_flags),

@@ -6,7 +6,8 @@ from collections.abc import Sequence
 
 from fortap.build.copies import portable_flags
 from fortap.errors import say
-from fortap.model.sources import find_files, include_dirs
+from fortap.model.includes import include_dirs
+from fortap.model.sources import find_files
 from fortap.replay.recorded import Routine
 from fortap.source.compiler import Compiler, fortran_compiler, named_compiler
 from fortap.source.flags import arguments, is_fortran, read_flags
@@ -26,7 +27,7 @@ def compiler_for(routines: Sequence[Routine]) -> Compiler:
 
 
 def flags_for(routines: Sequence[Routine], sources: Sequence[str], given: list[str]) -> list[str]:
-    words = [*_taken_by(compiler_for(routines), routines[0], _recorded_flags(routines)), *given]
+    words = [*_taken_by(compiler_for(routines), _recorded_flags(routines)), *given]
     return words + _other_includes(words, sources)
 
 
@@ -38,16 +39,18 @@ def _recorded_flags(routines: Sequence[Routine]) -> list[str]:
     )
 
 
-def _taken_by(compiler: Compiler, routine: Routine, words: list[str]) -> list[str]:
+def _taken_by(compiler: Compiler, words: list[str]) -> list[str]:
     """Another compiler than the capture's may not know all of its flags."""
-    if os.path.basename(compiler.command[-1]) == routine.site.get("fc"):
-        return words
     given = list(arguments(words))
-    doubtful = [a.words for a in given if a.option not in ("-D", "-U", "-I", "-l", "-L")]
+    doubtful = [
+        a.words for a in given if a.option not in ("-D", "-U", "-I", "-l", "-L", "-include")
+    ]
+    if not doubtful or compiler.takes([word for flag in doubtful for word in flag]):
+        return words
     refused = [flag for flag in dict.fromkeys(doubtful) if not compiler.takes(flag)]
     if refused:
         listed = " ".join(word for flag in refused for word in flag)
-        say(f"warning: {compiler.command[0]} does not take {listed}; give its own in --fflags")
+        say(f"warning: {compiler.name} does not take {listed}; give its own in --fflags")
     return [word for a in given if a.words not in refused for word in a.words]
 
 

@@ -440,7 +440,7 @@ void fortap_replay_problem(const char *kind, fortap_string name);
 void fortap_replay_remark(const char *kind, fortap_string text);
 void fortap_replay_check(void);
 bool fortap_replay_absent(fortap_string name);
-int64_t fortap_replay_extent(fortap_string name);
+int64_t fortap_replay_elements(fortap_string name);
 int fortap_replay_fill(void);
 bool fortap_replay_is(fortap_string routine);
 int fortap_mpi_size(void);

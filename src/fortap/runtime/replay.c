@@ -162,9 +162,11 @@ bool fortap_replay_absent(fortap_string name) {
   return entry && strcmp(entry->type, "absent") == 0;
 }
 
-int64_t fortap_replay_extent(fortap_string name) {
+int64_t fortap_replay_elements(fortap_string name) {
   const fortap_entry *entry = fortap_script_find(&inputs, name);
-  return entry && entry->rank ? entry->extent[entry->rank - 1] : 0;
+  int64_t count = entry && entry->rank;
+  for (int d = 0; count && d < entry->rank; d++) count *= entry->extent[d];
+  return count;
 }
 
 static void note_time(const char *what) {

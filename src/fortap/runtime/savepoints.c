@@ -96,23 +96,32 @@ static bool is_possible(const char *type, size_t size) {
 }
 
 /* As the standard has it, an assumed-size array reaches to the end of the one that was passed. */
-static int64_t owners_extent(const fortap_member *member, int64_t slice) {
-  if (fortap_replaying) return fortap_replay_extent(member->name);
-  if (!fortap_current_frame()->started && fortap_owner_bytes && slice)
-    fortap_keep_extent(member->name, (fortap_owner_bytes(member->array.address) + slice - 1) / slice);
-  int64_t extent = fortap_kept_extent(member->name);
-  return extent ? extent : fortap_has_word(member->traits, "or-one");
+static int64_t owners_elements(const fortap_member *member) {
+  int64_t size = (int64_t)member->array.element_size;
+  if (fortap_replaying) return fortap_replay_elements(member->name);
+  if (!fortap_current_frame()->started && fortap_owner_bytes)
+    fortap_keep_extent(member->name, fortap_owner_bytes(member->array.address) / size);
+  return fortap_kept_extent(member->name);
+}
+
+/* What is left of a matrix past a corner is no whole number of columns, so it becomes one column. */
+static void extend_by_owner(fortap_member *member, int64_t slice) {
+  fortap_array *array = &member->array;
+  int64_t count = owners_elements(member);
+  if (!count && !fortap_has_word(member->traits, "or-one"))
+    member->reason = fortap_string_of("assumed size: it was given no array that the memory profile knows");
+  if (count) array->extent[array->rank - 1] = count / slice;
+  for (int d = 0; count % slice && d < array->rank; d++) array->extent[d] = d ? 1 : count;
 }
 
 static void extend(fortap_member *member) {
   fortap_array *array = &member->array;
   int last = array->rank - 1;
-  bool by_owner = fortap_has_word(member->traits, "by-owner");
-  array->stride[last] = (int64_t)array->element_size;
-  for (int d = 0; d < last; d++) array->stride[last] *= array->extent[d] > 0 ? array->extent[d] : 0;
-  array->extent[last] = by_owner ? owners_extent(member, array->stride[last]) : fortap_kept_extent(member->name);
-  if (by_owner && !array->extent[last] && array->stride[last])
-    member->reason = fortap_string_of("assumed size: it was given no array that the memory profile knows");
+  int64_t slice = 1;
+  for (int d = 0; d < last; d++) slice *= array->extent[d] > 0 ? array->extent[d] : 0;
+  array->stride[last] = slice * (int64_t)array->element_size;
+  if (!fortap_has_word(member->traits, "by-owner")) array->extent[last] = fortap_kept_extent(member->name);
+  else if (array->stride[last]) extend_by_owner(member, slice);
 }
 
 void fortap_describe_field(fortap_member *member, int kind) {

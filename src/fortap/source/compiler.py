@@ -1,6 +1,7 @@
 """The user's compilers, and what fortap asks them."""
 
 import functools
+import itertools
 import os
 import re
 import shlex
@@ -11,6 +12,8 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from fortap.errors import FortapError, Location
+
+WRAPPED = ".compiler"  # beside the launcher's one-word script: the command that it stands for
 
 
 def execute(command: Sequence[str], cwd: str | None = None) -> subprocess.CompletedProcess[bytes]:
@@ -42,6 +45,12 @@ def check(result: subprocess.CompletedProcess[bytes], cause: str, where: Locatio
 
 class Compiler(NamedTuple):
     command: tuple[str, ...]
+
+    @property
+    def name(self) -> str:
+        """Of the compiler itself, among the programs that wrap it and its flags."""
+        programs = itertools.takewhile(lambda word: not word.startswith("-"), self.command[1:])
+        return os.path.basename([self.command[0], *programs][-1])
 
     @property
     def version(self) -> str:
@@ -90,6 +99,9 @@ def _own_include_dirs(command: tuple[str, ...]) -> tuple[str, ...]:
 def named_compiler(words: Sequence[str]) -> Compiler:
     if len(words) > 2 and os.path.basename(words[0]) == "fortap" and words[1] == "fc":
         words = words[2:]  # FC is often the launcher itself
+    elif os.path.basename(words[0]).startswith("fortap-") and os.path.isfile(words[0] + WRAPPED):
+        with open(words[0] + WRAPPED, "rb") as wrapped:
+            words = [*shlex.split(os.fsdecode(wrapped.read())), *words[1:]]
     program = shutil.which(words[0])
     return Compiler((os.path.abspath(program) if program else words[0], *words[1:]))
 

@@ -95,6 +95,9 @@ def read_listing(path: str, compiler: Compiler, flags: Flags) -> Listing:
             "Save it as UTF-8.",
             Location(path, 1),
         )
+    if "\r" in root.text[:-1] and "\n" not in root.text:
+        cause = "its lines end in a carriage return alone, which compilers do not read"
+        raise FortapError(cause, "Save it with Unix or Windows line ends.", Location(path, 1))
     reader = _Reader(Listing(root, needs_preprocessing(path, root.text, flags)), compiler, flags)
     if reader.listing.preprocessed:
         reader.add_preprocessed(preprocess(path, compiler, flags))

@@ -11,9 +11,15 @@ from fortap.store.record import CHARACTER_WIDTHS, Record
 
 Array = NDArray[Any]
 
+# The commonest, which need no decoding.
+_PLAIN = {("real", 4): "f4", ("real", 8): "f8", ("integer", 4): "i4", ("integer", 8): "i8"}
+
 
 def read_value(record: Record) -> Any:
     """An array with Fortran's shape, a NumPy scalar, or a str."""
+    plain = _PLAIN.get((record.type, record.size))
+    if plain and record.file.byte_order == sys.byteorder:
+        return np.ndarray(record.shape, plain, record.read(), order="F")[()]
     data = np.frombuffer(record.read(), np.uint8)
     if record.type in CHARACTER_WIDTHS and not record.shape:
         if record.type == "character":

@@ -117,8 +117,8 @@ __attribute__((constructor(102))) static void start(void) {
   fortap_call_all("fortap_storage_");
 }
 
-/* A replay has no OPEN, so it gets scratch files. */
-static bool is_replay(void) { return getenv("FORTAP_REPLAY"); }
+/* A replay lacks the program's OPENs, so it gets scratch files. */
+bool ooc_is_replay(void) { return getenv("FORTAP_REPLAY"); }
 
 void fortap_ooc_expect(const char *site, bool only_addresses, bool only_large, bool has_stat) {
   /* Not before now: a program may only inquire about files. */
@@ -127,7 +127,7 @@ void fortap_ooc_expect(const char *site, bool only_addresses, bool only_large, b
   own.site = site;
   own.has_stat = has_stat;
   own.has_failed = false;
-  own.expects = only_addresses && !is_replay() ? ADDRESSES : SCRATCH;
+  own.expects = only_addresses && !ooc_is_replay() ? ADDRESSES : SCRATCH;
 }
 
 void fortap_ooc_expected(void) { own.expects = NOTHING; }
@@ -230,7 +230,7 @@ static bool place(ooc_array *array, ooc_values values) {
 void fortap_ooc_place(int64_t id, const char *site, int64_t values, bool has_stat) {
   fortap_text_add(&own.shape->type, strchr(own.shape->type.bytes, '[') ? "]}" : "}");
   ooc_lock();
-  own.has_failed = !is_replay() && !place(array_of(id), (ooc_values)values);
+  own.has_failed = !ooc_is_replay() && !place(array_of(id), (ooc_values)values);
   ooc_unlock();
   if (own.shape) free(own.shape->type.bytes), free(own.shape);
   own.first = NULL;

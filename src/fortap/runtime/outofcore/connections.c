@@ -207,10 +207,15 @@ static _Thread_local int64_t last_unit;
 
 int64_t fortap_ooc_unit(void) { return last_unit; }
 
+/* A scratch file serves as well as a new one. */
+static bool pass_over(const char *file, const char *status) {
+  return strncasecmp(status, "NEW", 3) == 0 || ooc_fail("a replay cannot open %s, as it holds only what was captured", file);
+}
+
 bool fortap_ooc_open_array(const numbers *given, const char *file, const char *status, const char *form, const char *action, const char *layout, const char *view) {
   last_unit = given->unit;
   ooc_lock();
-  bool done = open_array(given, file, status, form, action, layout, view);
+  bool done = ooc_is_replay() ? pass_over(file, status) : open_array(given, file, status, form, action, layout, view);
   ooc_unlock();
   return done;
 }

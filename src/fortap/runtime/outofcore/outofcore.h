@@ -176,6 +176,7 @@ typedef struct ooc_connection {
 
 extern ooc_connection *ooc_connections;
 extern ooc_array *ooc_arrays;
+bool ooc_is_replay(void);
 const fortap_job *ooc_job(void);
 ooc_connection *ooc_connection_on(int64_t unit);
 bool ooc_connect(ooc_region *region);
