@@ -3,6 +3,7 @@
 import platform
 
 import pytest
+from conftest import FC
 from profiles import by_name, profile, traffic
 
 pytestmark = pytest.mark.gfortran
@@ -215,7 +216,7 @@ def test_instrumented_sources_count_with_the_flags_of_config(project):
         said = project.fortap("instrument p.f90 --memory-accesses exact -o out").stderr
         assert "fortap config --memory-accesses exact --fflags" in said
         flags = project.fortap("config --memory-accesses exact --fflags --libs").stdout
-        project.sh(f"gfortran out/p.f90 {flags} -o program")
+        project.sh(f"{FC} out/p.f90 {flags} -o program")
         project.sh("./program")
         assert traffic(project.json("report capture"), "main") == {"a": (0, 200)}
     project.write("other", '#!/bin/sh\necho "Other Fortran 1.0"\n').chmod(0o755)

@@ -66,7 +66,7 @@ def test_every_branch_of_the_result_compiles_and_keeps_its_lines(project, define
       !$ser data x=x
       twice = 2*x
     end
-    subroutine split(a, &
+    subroutine halved(a, &
     #ifdef WIDE
       b, c)
     #else
@@ -87,7 +87,7 @@ def test_every_branch_of_the_result_compiles_and_keeps_its_lines(project, define
       print *, __LINE__
     end
     !$ser off
-    call split(1., 2. &
+    call halved(1., 2. &
     #ifdef WIDE
       , 3. &
     #endif

@@ -74,9 +74,11 @@ def test_a_pattern_passes_over_what_a_name_is_refused_for(project):
             x = x - 2
           end subroutine
           subroutine odd(x)
-            x = 4habcd
+            call keep(4habcd)
           end subroutine
         end module
+        subroutine keep(k)
+        end
         use m
         x = 0
         call up_run(x)
@@ -530,3 +532,23 @@ def test_a_build_with_a_one_word_compiler_and_flags_for_each_file(project):
     project.sh("./a.out")
     assert project.open().savepoint("s_out")["x"] == 6
     project.fortap("replay capture .", FC=project.fortap("config --launcher").stdout.strip())
+
+
+@pytest.mark.gfortran
+def test_directives_that_declare_attributes_right_after_the_header(project):
+    text = """
+        module m
+        contains
+          subroutine send(buffer, n)
+            !GCC$ ATTRIBUTES NO_ARG_CHECK :: buffer
+            integer :: buffer, n
+            n = n + 1
+          end subroutine
+        end module
+        use m
+        n = 1
+        call send([1.5], n)
+        end
+    """
+    end = project.capture(text, "--routine send --memory").savepoint("send_out")
+    assert end["n"] == 2 and "NO_ARG_CHECK" in end.missing["buffer"]

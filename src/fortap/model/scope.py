@@ -10,6 +10,7 @@ from fortap.errors import FortapError
 from fortap.model.declarations import SPECIFICATION_KINDS, Declarations, type_spec
 from fortap.model.expressions import names_under
 from fortap.model.symbols import Symbol, TypeSpec, Use
+from fortap.source.directives import directives
 from fortap.source.file import SourceFile
 from fortap.source.outline import SYNTAX_REMEDY, Header, Unit
 from fortap.source.spelling import NAME, squeeze
@@ -155,6 +156,13 @@ class Scope:
         own = {found[1] for code in codes if (found := _STATEMENT_FUNCTION.match(code))}
         in_routine = self.host and self.unit.parent and not self.host.unit.is_module
         return own | (self.host.statement_functions if self.host and in_routine else set())
+
+    @cached_property
+    def unchecked(self) -> set[str]:
+        """The dummies that gfortran lets no statement use."""
+        found = directives(self.source, self.unit.first.line, self.first_executable.line)
+        texts = (d.text for d in found if re.match(r"gcc\$ attributes.*no_arg_check", d.text))
+        return {name for text in texts for name in re.findall(NAME, text.partition("::")[2])}
 
     def is_automatic(self, symbol: Symbol) -> bool:
         """Whether its size may depend on the call."""

@@ -79,6 +79,13 @@ def after(source: SourceFile, statement: Statement) -> Place:
     return before(source, source.statements[statement.index + 1], with_directives=True)
 
 
+def after_header(source: SourceFile, header: Statement) -> Place:
+    """For a USE, which must come before any directive that declares something."""
+    end, following = header.pieces[-1].line, source.statements[header.index + 1]
+    between = directives(source, end + 1, following.line)
+    return _start_of_line(source, between[0].line, end) if between else after(source, header)
+
+
 def replace_end(source: SourceFile, statement: Statement, offset: int, text: str) -> list[Edit]:
     """Replaces the statement's code from `offset` on."""
     first = max(at for at, piece in enumerate(statement.pieces) if piece.offset <= offset)

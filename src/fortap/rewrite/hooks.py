@@ -32,7 +32,7 @@ def use_edit(scope: Scope, uses: list[str]) -> Edit:
     inside = [*scope.unit.statements[:1], *(child.first for child in scope.unit.children[:1])]
     has_header = first not in (*inside, scope.unit.last)
     place = (
-        edits.after(source, first)
+        edits.after_header(source, first)
         if has_header
         else edits.before(source, first, with_directives=True)
     )
@@ -74,7 +74,7 @@ def _unit_edits(hooks: list[Hook]) -> list[Edit]:
     uses = list(dict.fromkeys(line for hook in hooks for line in hook.uses))
     start = edits.before(source, first, with_directives=True)
     result: list[Edit] = [
-        Insert(edits.after(source, unit.first), uses, indent),
+        Insert(edits.after_header(source, unit.first), uses, indent),
         Insert(start, entry_code(0), indent),
     ]
     for position, header in enumerate(unit.headers[1:], 1):

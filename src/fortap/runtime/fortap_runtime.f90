@@ -15,7 +15,7 @@ module fortap_runtime_2
   public :: fortap_meta, fortap_keep
   public :: fortap_begin, fortap_field, fortap_text, fortap_missing, fortap_commit
   public :: fortap_object, fortap_probing, fortap_element, fortap_variable, fortap_part, fortap_next
-  public :: fortap_visiting, fortap_parent, fortap_type, fortap_link, fortap_plan
+  public :: fortap_visiting, fortap_visited, fortap_parent, fortap_type, fortap_link, fortap_plan
   public :: fortap_use_netcdf, fortap_use_serialbox
   public :: fortap_saved_start, fortap_saved_end
   public :: fortap_main, fortap_replays, fortap_replay_next, fortap_restoring, fortap_absent
@@ -32,6 +32,8 @@ module fortap_runtime_2
   integer(c_int64_t), bind(c), public :: fortap_length
   type(c_ptr), bind(c), public :: fortap_address
   class(*), pointer, public :: fortap_current => null()
+
+  class(*), pointer :: visited => null()
 
   ! An object of each registered type, to tell dynamic types by. Their data is never touched.
   type mold
@@ -216,8 +218,7 @@ module fortap_runtime_2
       character(len=*, kind=c_char), intent(in) :: name
     end function
 
-    ! Keeps the call of a pure function, whose result a replay has no use for.
-    subroutine fortap_discard_data(data) bind(c)
+    subroutine discard(data) bind(c, name='fortap_ignore')
       type(*), intent(in) :: data(..)
     end subroutine
 
@@ -312,9 +313,18 @@ contains
   ! The first thing that a type's visitor asks. False if only its object was wanted.
   logical(c_bool) function fortap_visiting(object)
     class(*), target, optional :: object
-    if (present(object)) fortap_current => object
+    if (present(object)) then
+      fortap_current => object
+      visited => object
+    end if
     fortap_is_intrinsic = .false.
     fortap_visiting = .not. only_boxing()
+  end function
+
+  ! For an abstract parent's visitor. On its entry, gfortran 16 clears the type of fortap_current.
+  function fortap_visited() result(object)
+    class(*), pointer :: object
+    object => visited
   end function
 
   subroutine fortap_type(name, visitor)
@@ -374,9 +384,18 @@ contains
     call link_address(name, c_funloc(generated))
   end subroutine
 
+  ! These keep the call of a pure function, whose result a replay has no use for. gfortran 16
+  ! crashes on passing that result straight to C.
+  subroutine fortap_discard_data(data)
+    type(*), intent(in) :: data(..)
+    call discard(data)
+  end subroutine
+
   subroutine fortap_discard(object)
     class(*), intent(in) :: object(..)
-    call fortap_discard_data(rank(object))
+    integer :: dimensions
+    dimensions = rank(object)
+    call discard(dimensions)
   end subroutine
 
   pure subroutine meta_int8(key, scalar)

@@ -208,4 +208,4 @@ bool fortap_restoring(void) {
   return false;
 }
 
-void fortap_discard_data(const void *result) { (void)result; }
+void fortap_ignore(const void *result) { (void)result; }

@@ -23,6 +23,8 @@ def member(scope: Scope, symbol: Symbol, types: Types, prefix: str = "") -> Fiel
         return LeftOut(name, "its declaration cannot be read")
     if symbol.has("pointee"):
         return LeftOut(name, "the target of a Cray pointer")
+    if symbol.has("dummy") and name in scope.unchecked:
+        return LeftOut(name, "it is declared NO_ARG_CHECK, and may be anything")
     if symbol.has("device", "constant", "shared", "texture"):
         return LeftOut(name, "it is in a GPU's memory")
     if symbol.has("coarray") and symbol.has("allocatable") and not symbol.has("dummy"):

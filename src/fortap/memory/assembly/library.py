@@ -36,5 +36,5 @@ _EVENTS = [
 
 @functools.lru_cache(maxsize=1 << 12)
 def events_of(operand: str) -> tuple[int, ...]:
-    name = re.sub(r"^\[?QWORD PTR |@.*", "", operand)
+    name = re.sub(r'^\[?QWORD PTR |@.*|"', "", operand)  # gcc 16 quotes symbols
     return next((events for pattern, events in _EVENTS if pattern.match(name)), ())

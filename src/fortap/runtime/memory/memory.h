@@ -272,10 +272,11 @@ enum { SMALLEST_PAGED = 1 << 17 };
 
 /* The value at the peak is saved only when it is about to change, so a new peak costs nothing. */
 static inline void change_tally(tally *tally, int64_t bytes, int blocks) {
-  if (tally->epoch != fortap_profile->epoch) {
+  int64_t epoch = __atomic_load_n(&fortap_profile->epoch, __ATOMIC_RELAXED); /* locals take no lock */
+  if (tally->epoch != epoch) {
     tally->live_at_peak = tally->live;
     tally->address_at_peak = tally->address;
-    tally->epoch = fortap_profile->epoch;
+    tally->epoch = epoch;
   }
   tally->live += bytes;
   tally->blocks += blocks;

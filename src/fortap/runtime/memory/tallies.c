@@ -94,7 +94,7 @@ void fortap_check_peak(void) {
   for (const thread *each = fortap_threads; each; each = each->next) total += atomic_load_explicit(&each->live, memory_order_relaxed);
   int64_t now = fortap_profile_tick(total);
   if (total > fortap_profile->peak) {
-    fortap_profile->epoch++;
+    __atomic_fetch_add(&fortap_profile->epoch, 1, __ATOMIC_RELAXED);
     fortap_profile->peak = total;
     fortap_profile->peak_time = now;
     fortap_profile->peak_region = fortap_self ? fortap_self->region : 0;

@@ -29,11 +29,10 @@ def _visitor(derived: DerivedType, name: str) -> list[str]:
     body += [line for item in components_of(derived, f"{this}%") for line in writer.visit(item)]
     declarations = _declarations(derived.scope, [own])
     if derived.is_abstract:  # an extension's visitor has made the object current
-        # A pointer of its own, as making a polymorphic component changes what is current.
         declarations.append(f"class({own}), pointer :: {this}")
         body = [
             f"if (.not. {writer.function('visiting')}) return",
-            *writer.with_current(own, f"{this} => "),
+            *writer.with_object(writer.function("visited"), own, f"{this} => "),
             *body,
         ]
     else:

@@ -115,11 +115,14 @@ class Writer(Speller):
 
     def with_current(self, declared: str, before: str, after: str = "") -> list[str]:
         """A statement around the object that the runtime has made current."""
+        return self.with_object(self.name("current"), declared, before, after)
+
+    def with_object(self, any_type: str, declared: str, before: str, after: str = "") -> list[str]:
         if declared == "*":
-            return [before + self.name("current") + after]
+            return [before + any_type + after]
         chosen = f"{self.prefix}chosen"
         return [
-            f"select type ({chosen} => {self.name('current')})",
+            f"select type ({chosen} => {any_type})",
             f"class is ({declared})",
             f"  {before}{chosen}{after}",
             "end select",
