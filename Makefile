@@ -4,7 +4,7 @@ export PATH := $(CURDIR)/.venv/bin:$(PATH)
 PIP := .venv/bin/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt
 WITH_FLANG := FORTAP_TEST_FC=flang .venv/bin/pytest -q -n auto -m "not gfortran"
 
-.PHONY: demo test test-flang bench
+.PHONY: demo test lint test-flang bench
 
 demo: .venv/fortap-installed
 	@scripts/need gfortran
@@ -16,13 +16,15 @@ demo: .venv/fortap-installed
 
 test:
 	@scripts/need venv gfortran flang mpi g++ cmake ninja netcdf boost
-	@$(MAKE) --no-print-directory -j2 .venv/test-installed .venv/serialbox/built
+	@$(MAKE) --no-print-directory -j2 lint .venv/serialbox/built
+	.venv/bin/pytest -q -n auto
+	$(WITH_FLANG) tests/test_arguments.py tests/test_compilers.py tests/test_state.py
+
+lint: .venv/test-installed
 	.venv/bin/ruff check .
 	.venv/bin/ruff format --check .
 	.venv/bin/mypy
 	.venv/bin/lint-imports --no-logo
-	.venv/bin/pytest -q -n auto
-	$(WITH_FLANG) tests/test_arguments.py tests/test_compilers.py tests/test_state.py
 
 test-flang: .venv/test-installed
 	@scripts/need flang
