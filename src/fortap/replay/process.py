@@ -126,7 +126,8 @@ class Stage:
                 if names := list(dict.fromkeys(report.get(kind, []))):
                     more = f" and {len(names) - _MOST_NAMES} more" * (len(names) > _MOST_NAMES)
                     shown = ", ".join(name.lstrip(":") for name in names[:_MOST_NAMES])
-                    raise ReplayError(message.format(shown + more))
+                    hints = self.group[0].gaps if kind == "needs" else []  # of another way taken
+                    raise ReplayError("; ".join([message.format(shown + more), *hints]))
         if not all("done" in report for report in reports):
             raise ReplayError(_ending(status, self.group[0]))
         written = load_store(str(store))
