@@ -239,6 +239,49 @@ def test_spellings_that_the_grammar_lacks(project):
     assert store.savepoint("s_out")["a"].tolist() == [9, 1, 9]
 
 
+def test_separate_functions_whose_bodies_stand_beside_their_interfaces(project):
+    text = """
+        module m
+          real :: gain = 3
+          interface
+            elemental real module function scaled(x)
+              real, intent(in) :: x
+            end function
+            module function spread_out(n)
+              integer, intent(in) :: n
+              real, allocatable :: spread_out(:)
+            end function
+          end interface
+        contains
+          module procedure scaled
+            scaled = gain*x
+          end procedure
+          module procedure spread_out
+            spread_out = [(gain, i=1, n)]
+          end procedure
+          function word(n)
+            character(n) :: word
+            word = 'abc'
+          end function
+        end module
+        submodule (m) inner
+          interface
+            integer module function hidden()
+            end function
+          end interface
+        contains; module procedure hidden
+            hidden = 1
+          end procedure
+        end submodule
+        use m
+        print *, scaled(2.), spread_out(2), word(2)
+        end
+    """
+    store = project.replayed(text, "--routine '*'")
+    assert store.savepoint("scaled_out")["scaled"] == 6
+    assert store.savepoint("spread_out_out")["spread_out"].tolist() == [3, 3]
+
+
 def test_users_of_a_module_with_unlimited_dummies_still_link(project):
     project.write(
         "a.f90",

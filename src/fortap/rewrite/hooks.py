@@ -11,6 +11,7 @@ from fortap.model.routine import Routine
 from fortap.model.scope import Scope
 from fortap.rewrite import edits
 from fortap.rewrite.edits import Edit, Insert
+from fortap.source.outline import Unit
 
 
 class Hook(NamedTuple):
@@ -41,11 +42,22 @@ def use_edit(scope: Scope, uses: list[str]) -> Edit:
 
 def module_edits(module: Scope, declarations: list[str], procedures: list[str]) -> list[Edit]:
     source, unit = module.source, module.unit
+    place = edits.before(source, unit.last)
+    if unit.contains and _implements_own_function(unit):
+        # gfortran rejects the body of such a function if a later routine of the unit calls it.
+        place = edits.after(source, unit.contains)
     return [
         Insert(edits.before(source, unit.contains or unit.last), declarations, 2),
         Insert(edits.before(source, unit.last), [] if unit.contains else ["contains"], 0),
-        Insert(edits.before(source, unit.last), procedures, 2),
+        Insert(place, procedures, 2),
     ]
+
+
+def _implements_own_function(module: Unit) -> bool:
+    """As MODULE PROCEDURE, with the interface in the same module or submodule."""
+    bodies = (body for c in module.children if c.kind == "interface" for body in c.children)
+    declared = {body.name for body in bodies if body.kind == "function"}
+    return any(child.kind == "procedure" and child.name in declared for child in module.children)
 
 
 def hook_edits(hooks: Sequence[Hook]) -> list[Edit]:
