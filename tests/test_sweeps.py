@@ -104,6 +104,51 @@ def test_a_pattern_passes_over_what_a_name_is_refused_for(project):
     assert list(verdicts(project, "p.f90 --routine 'd*'", 0)) == ["m::down_run"]
 
 
+STAGES = """
+    module m
+    contains
+      subroutine up_init(x)
+        x = 1
+      end subroutine
+      subroutine up_run(x)
+        call noisy(x)
+      end subroutine
+    end module
+    subroutine noisy(x)
+      integer :: count = 0
+      count = count + 1
+      x = x + count
+    end
+"""
+
+
+def test_skipping_routines(project):
+    def planned(options):
+        return [routine["name"] for routine in project.json(f"plan . {options}")["routines"]]
+
+    project.write("m.f90", STAGES)
+    assert planned("--granule m.f90 --skip-routine '*_INIT'") == ["m::up_run"]
+    assert planned("--routine '*' --routine up_init --skip-routine m::*") == ["m::up_init", "noisy"]
+    for options, message in [
+        ("--routine '*' --skip-routine nosy", "Nearest: noisy."),
+        ("--routine noisy --skip-routine noisy", "noisy leaves nothing out"),
+        ("--routine 'up*' --skip-routine 'm::*'", "leaves no routine to capture"),
+    ]:
+        assert message in project.error(f"plan . {options}")
+
+
+def test_skipping_routines_under_the_launcher(project):
+    project.write("m.f90", STAGES)
+    project.write("main.f90", "use m\ncall up_init(x)\ncall up_run(x)\nend\n")
+    project.write("fortap.toml", 'routine = ["up*", "n*"]\nskip-routine = ["*_init", "noisy"]\n')
+    project.sh(f"{LAUNCHER} m.f90 main.f90")
+    project.sh("./a.out")
+    points = [(point.name, point["count"]) for point in project.open().savepoints]
+    assert points == [("up_run_in", 0), ("up_run_out", 1)]
+    project.write("fortap.toml", 'routine = "*"\nskip-routine = "quiet"\n')
+    assert "quiet leaves nothing out" in project.sh(f"{LAUNCHER} m.f90 main.f90", 2).stderr
+
+
 def test_the_closing_message_of_many_routines_is_short(project):
     routines = "".join(f"subroutine s{n}(x)\nx = {n}\nend\n" for n in range(30))
     project.capture(f"{routines}call s3(x)\ncall s3(x)\nend\n", "--routine '*'")

@@ -28,6 +28,7 @@ class Scoped(NamedTuple):
 class Settings(NamedTuple):
     routine: tuple[str, ...] = ()
     granule: tuple[str, ...] = ()
+    skip_routine: tuple[str, ...] = ()
     stencils: bool = False
     stencil_package: tuple[str, ...] = ()
     calls: str = ""
@@ -57,6 +58,12 @@ class Settings(NamedTuple):
     @property
     def sweeps(self) -> bool:
         return any(map(is_pattern, self.routine))
+
+    def skips(self, qualified: str) -> bool:
+        """A routine that is asked for by name is never skipped."""
+        return any(names_routine(r, qualified) for r in self.skip_routine) and not any(
+            names_routine(r, qualified) for r in self.routine if not is_pattern(r)
+        )
 
     @property
     def captures_stencils(self) -> bool:
@@ -190,7 +197,7 @@ def _value(key: str, given: object, base: str) -> object:
             os.path.abspath(os.path.join(base, t)) if p else t
             for t, p in zip(texts, is_path, strict=True)
         )
-    if key == "routine":
+    if key in ("routine", "skip_routine"):
         for text in texts:
             if not re.fullmatch(_ROUTINES, text.strip(), re.A):
                 remedy = "Give NAME or MODULE::NAME; * and ? match within a name."

@@ -36,6 +36,7 @@ def _plan_id(settings: Settings) -> str:
     portable = settings._replace(
         routine=tuple(sorted(settings.routine)),
         granule=tuple(sorted(map(os.path.realpath, settings.granule))),
+        skip_routine=tuple(sorted(settings.skip_routine)),
         source=(),
         fflags=(),
     )

@@ -6,9 +6,8 @@ from collections.abc import Iterable, Iterator, Mapping
 from fortap.build.linking import unit_of
 from fortap.cache import short_hash
 from fortap.capture import symbols
-from fortap.capture.frontends.granule import has_granule_name
 from fortap.capture.frontends.stencil.directives import stencil_pairs
-from fortap.capture.targets import ambiguous, definitions_of
+from fortap.capture.targets import ambiguous, check_skips, definitions_of, granule_definitions
 from fortap.errors import FortapError, Location, say
 from fortap.model.index import Definition
 from fortap.model.program import Program
@@ -59,17 +58,12 @@ def check_inputs(
     for request, found in definitions_of(program, unsure).items() if unsure else ():
         if not found:
             raise program.unknown_routine(request)
-        _check_not_linked([definition for _, definition in found], held, units, output)
+        _check_not_linked([d for _, d in found], settings, held, units, output)
     for path in settings.granule:
         if not os.path.isfile(path):
             raise FortapError("no such granule", f"Correct {CONFIG_NAME}.", Location(path))
-        real, routines = os.path.realpath(path), _definitions(program, "routine")
-        inside = [
-            d
-            for d in routines
-            if has_granule_name(d.name) and os.path.realpath(d.where.path) == real
-        ]
-        _check_not_linked(inside, held, units, output)
+        _check_not_linked(granule_definitions(program, path), settings, held, units, output)
+    check_skips(program, settings)
 
 
 def _check_stencils(
@@ -93,9 +87,10 @@ def _check_stencils(
 
 
 def _check_not_linked(
-    routines: list[Definition], held: set[str], units: set[str], output: str
+    asked: list[Definition], settings: Settings, held: set[str], units: set[str], output: str
 ) -> None:
     """A build may make several programs, so a routine may be absent, but not uninstrumented."""
+    routines = [routine for routine in asked if not settings.skips(routine.name)]
     if any(short_hash(routine.name) in held for routine in routines):
         return
     for _, name, where in routines:

@@ -5,7 +5,12 @@ import os
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from fortap.capture.frontends.granule import given_for, is_granule_routine, plan_routine
+from fortap.capture.frontends.granule import (
+    given_for,
+    has_granule_name,
+    is_granule_routine,
+    plan_routine,
+)
 from fortap.capture.frontends.state import State
 from fortap.capture.frontends.stencil.regions import Stencil
 from fortap.capture.plan import LeftOut, Region, leaves
@@ -89,6 +94,8 @@ def targets_in(analysis: Analysis, path: str, settings: Settings, refused: Refus
     for routine in routines:
         own = routine.scope.unit.headers[routine.position].name
         name = routine.scope.unit.qualified(own)
+        if settings.skips(name):
+            continue
         asking = [r for r in (*requests.get(own, ()), *requests["*"]) if names_routine(r, name)]
         is_named = not all(map(is_pattern, asking)) or (granule and is_granule_routine(routine))
         try:
@@ -130,6 +137,32 @@ def granule_paths(program: Program, settings: Settings) -> list[str]:
     return [s.path for s in program.index if settings.granule and _is_granule(s.path, settings)]
 
 
+def granule_definitions(program: Program, path: str) -> list[Definition]:
+    real = os.path.realpath(path)
+    routines = (d for summary in program.index for d in summary.definitions if d.kind == "routine")
+    return [
+        d for d in routines if has_granule_name(d.name) and os.path.realpath(d.where.path) == real
+    ]
+
+
+def check_skips(program: Program, settings: Settings) -> None:
+    """Each must leave a routine out, and together they must leave one in."""
+    if not settings.skip_routine:
+        return
+    found = definitions_of(program, settings.routine).values()
+    asked = {definition.name for each in found for _, definition in each}
+    asked |= {d.name for path in settings.granule for d in granule_definitions(program, path)}
+    skipped = set(filter(settings.skips, asked))
+    for request in settings.skip_routine:
+        if not any(names_routine(request, name) for name in skipped):
+            names = (name if "::" in request else name.rpartition("::")[2] for name in asked)
+            remedy = "It applies to routines that only a --routine pattern or a granule asks for. "
+            remedy += suggestion(request, set(names) - {request})
+            raise FortapError(f"--skip-routine {request} leaves nothing out", remedy.strip())
+    if skipped == asked:
+        raise FortapError("--skip-routine leaves no routine to capture", "Skip fewer.")
+
+
 def requested_paths(program: Program, settings: Settings) -> list[str]:
     """Every name must stand for exactly one routine of the program, and a pattern for some."""
     paths = granule_paths(program, settings)
@@ -155,6 +188,7 @@ def all_targets(
     if settings.sweeps:
         refused |= {summary.path: summary.problem for summary in program.index if summary.problem}
     paths = requested_paths(program, settings)
+    check_skips(program, settings)
     targets = [
         target
         for path in with_progress(paths, len(paths), "planning")

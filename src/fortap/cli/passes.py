@@ -12,6 +12,7 @@ Command = TypeVar("Command", bound=Callable[..., Any])
 _REPEATABLE = [
     ("--routine", "NAME", "Capture NAME or MODULE::NAME; * matches any."),
     ("--granule", "FILE", "Capture the file's *_init and *_run routines."),
+    ("--skip-routine", "PATTERN", "Leave these out of what a pattern or a granule gives."),
     ("--stencil-package", "PACKAGE", "Match the stencils with the GT4Py programs there."),
     ("--when", "CONDITION", "Only calls for which this Fortran is true."),
     ("--meta", "KEY=EXPRESSION", "Add metadata to the savepoints."),
