@@ -197,6 +197,7 @@ def test_netcdf_holds_the_same_as_a_native_capture(project):
         assert data["savepoint"].values.tolist() == ["relax_in", "relax_out"] * 2
         assert data["meta.call"].values.tolist() == [1, 1, 2, 2] and data["meta.when"][0] == "ab"
         assert data["u"][0].T.values.tolist() == project.open().savepoints[0]["u"].tolist()
+    assert not list(project.path.rglob("*.journal"))
     shutil.copy(project.path / "other/capture.nc", project.path / "alone.nc")
     assert_equal(project, "capture", "alone.nc")
     project.fortap("convert alone.nc back --to native")
@@ -218,7 +219,12 @@ def test_netcdf_writes_large_fields_in_slabs_and_survives_a_kill(project):
     project.fortap(
         "run p.f90 --routine s --backend netcdf --fflags=-ffpe-trap=invalid,zero,overflow", 137
     )
-    for path in ("capture", "capture/capture.nc"):
+    shutil.copy(project.path / "capture/capture.nc", project.path / "alone.nc")
+    assert (project.path / "capture/run-1/capture.nc.journal").stat().st_size < 10_000
+    with open(project.path / "capture/capture.nc", "r+b") as file:
+        file.write(bytes(4096))  # as a kill can spoil HDF5's tables
+    project.fortap("convert capture again.nc --to netcdf")
+    for path in ("capture", "capture/capture.nc", "alone.nc", "again.nc"):
         with pytest.warns(UserWarning, match="killed"):
             point = project.open(path).savepoint("s_in")
         assert np.array_equal(point["a"].ravel("F"), np.arange(1, 420007))

@@ -137,9 +137,8 @@ def test_a_kill_at_any_moment_loses_no_call_that_returned(project, writer, kind)
         try:
             store = load_store(str(capture))
             assert store.problems and whole_calls(store)[:done] == list(range(1, done + 1))
-        except fortap.FortapError as error:
-            # HDF5 does not flush atomically; see "Faults" in docs/format.md.
-            assert not done or (kind == "netcdf" and "HDF error" in error.cause)
+        except fortap.FortapError:
+            assert not done
 
 
 def no_room(size):
@@ -238,7 +237,7 @@ def test_appending_does_not_hide_an_earlier_fault(project, writer):
     assert whole_calls(project.open()) == [11]
 
 
-@pytest.mark.parametrize("kind", ["ser", LIBRARIES[0]])
+@pytest.mark.parametrize("kind", ["ser", *LIBRARIES])
 def test_damage_to_any_file_is_never_read_as_right(project, writer, kind):
     finished(project, writer(kind), 1, 4)
     paths = [path for path in files_in(project.path) if path.stat().st_size]

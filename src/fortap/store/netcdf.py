@@ -1,14 +1,20 @@
-"""Reads NetCDF files: fortap's own, and those of Serialbox's NetCDF archives."""
+"""Reads NetCDF files: fortap's own, and those of Serialbox's NetCDF archives.
+
+They are read as HDF5. The NetCDF library loads every variable's strings as it opens a file, which
+takes long for many variables, and for ever after some kinds of damage.
+"""
 
 import contextlib
 import itertools
 import os
 import threading
 from collections.abc import Iterator, Sequence
+from functools import cached_property
 from typing import Any
 
 from fortap.errors import FortapError, Location, optional
-from fortap.store.index import DamagedStoreError, Index, filled
+from fortap.store.index import DamagedStoreError, Index, filled, is_file_name
+from fortap.store.journal import Journal
 from fortap.store.record import Record
 from fortap.store.savepoint import Savepoint
 
@@ -19,20 +25,12 @@ _TRANSPOSED_SLAB = 32 << 20  # each one takes a pass over the file
 _TYPES = {"i": "integer", "f": "real", "S": "character"}
 
 
-def dataset(path: str, mode: str = "r") -> Any:
-    # An absolute path, since the library would take some others for addresses on the network.
-    opened = optional("netCDF4", "netcdf").Dataset(os.path.abspath(path), mode)
-    opened.set_auto_maskandscale(False)
-    opened.set_auto_chartostring(False)
-    return opened
-
-
 @contextlib.contextmanager
 def _reading(path: str) -> Iterator[None]:
     try:
         yield
-    except (OSError, RuntimeError, KeyError, IndexError, ValueError, AttributeError) as error:
-        said = error.strerror if isinstance(error, OSError) else error
+    except (OSError, RuntimeError, LookupError, ValueError, TypeError, AttributeError) as error:
+        said = os.strerror(error.errno) if isinstance(error, OSError) and error.errno else error
         cause = f"it is cut off, damaged or no capture in NetCDF ({said})"
         raise DamagedStoreError(cause, "", Location(path)) from None
 
@@ -60,11 +58,22 @@ def _bytes(array: Any) -> memoryview:
     return np.ascontiguousarray(array).reshape(-1).view(np.uint8).data
 
 
+def _variable(group: Any, name: str) -> Any:
+    """NetCDF renames a variable that is called like a dimension."""
+    renamed = f"_nc4_non_coord_{name}"
+    name = renamed if renamed in group else name
+    if is_file_name(name) and type(group.get(name, getlink=True)).__name__ == "HardLink":
+        variable = group[name]
+        if not variable.external and not variable.is_virtual:
+            return variable
+    raise ValueError(f"it does not hold {name}")
+
+
 def serialbox_pieces(record: Record) -> Iterator[memoryview]:
     """Serialbox stores the first index slowest. The record's offset is its number."""
     for slab in slabs(record.shape, slab_shape(record.shape, record.size, _TRANSPOSED_SLAB)):
         with _shared(record.path, record.path) as file:
-            variable = file.variables[record.name]
+            variable = _variable(file, record.name)
             kind = _TYPES[variable.dtype.kind] if record.type != "logical" else record.type
             found = (kind, variable.dtype.itemsize, variable.shape[1:])
             if found != (record.type, record.size, record.shape) or record.offset >= len(variable):
@@ -73,8 +82,7 @@ def serialbox_pieces(record: Record) -> Iterator[memoryview]:
         yield piece
 
 
-# The library is not safe for threads, and crashes if a file that is open twice is closed by the
-# garbage collector. So each is open once, and closed here.
+# A job may have more ranks than a process may have open files.
 _lock = threading.RLock()
 _open_files: dict[tuple[object, ...], Any] = {}
 
@@ -88,7 +96,7 @@ def _shared(path: str, absolute: str) -> Iterator[Any]:
         for other in stale or list(_open_files)[: -_MOST_OPEN if key not in _open_files else 0]:
             _open_files.pop(other).close()
         if key not in _open_files:
-            _open_files[key] = dataset(absolute)
+            _open_files[key] = optional("h5py", "netcdf").File(absolute, rdcc_nbytes=0)
         yield _open_files[key]
 
 
@@ -106,35 +114,51 @@ class File:
     """One process's capture."""
 
     def __init__(self, path: str) -> None:
-        self._paths = path, os.path.abspath(path)
+        self._paths = path, os.path.realpath(path)
+
+    @cached_property
+    def _journal(self) -> Journal | None:
+        try:
+            return Journal(self._paths[1])
+        except FileNotFoundError:
+            return None
+
+    def _index_text(self) -> bytes:
+        if self._journal:
+            return bytes(self._journal.index)
+        with _shared(*self._paths) as file:
+            if GROUP not in file:
+                remedy = "Name a file from --backend netcdf or `fortap convert`."
+                where = Location(self._paths[0])
+                raise FortapError("this NetCDF file is no capture", remedy, where)
+            variable = _variable(file[GROUP], "index")
+            if variable.nbytes > os.path.getsize(self._paths[1]):
+                raise ValueError("its index is longer than the file")
+            return bytes(variable[:].tobytes())
 
     def index(self) -> Index:
-        with _shared(*self._paths) as file:
-            if GROUP not in file.groups:
-                remedy = "Name a file from --backend netcdf or `fortap convert`."
-                raise FortapError(
-                    "this NetCDF file is no capture", remedy, Location(self._paths[0])
-                )
-            content = file[GROUP]["index"][:].tobytes()
-        index = filled(Index(self._paths[0], 0, container=self, is_embedded=True), content)
+        empty = Index(self._paths[0], 0, container=self, is_embedded=True)
+        index = filled(empty, self._index_text())
         # A kill in the middle of a flush can leave the last line without its data.
         if index.problems and index.lines and not _has_its_data(Savepoint(index, index.lines[-1])):
             index.lines.pop()
         return index
 
     def stored(self, wanted: Record, slot: int, name: str) -> Record:
+        if self._journal:
+            return self._journal.stored(wanted, slot, name)
         index = wanted.file
         with _shared(*self._paths) as file:
-            variable = file.variables[name]
+            variable = _variable(file, name)
             kind, size = _TYPES[variable.dtype.kind], variable.dtype.itemsize
-            shape = variable.shape[:0:-1]
+            where, shape = variable.name, variable.shape[:0:-1]
+            if not 0 <= slot < len(variable):
+                raise ValueError(f"it lacks a record of {name}")
 
         def pieces() -> Iterator[memoryview]:
             for slab in slabs(shape, slab_shape(shape, size)):
                 with _shared(*self._paths) as file:
-                    if file.variables[name].get_var_chunk_cache()[0]:
-                        file.variables[name].set_var_chunk_cache(0)  # or each of many keeps one
-                    piece = _bytes(file.variables[name][slot, *slab])
+                    piece = _bytes(file[where][slot : slot + 1, *slab])
                 yield piece
 
         lower = (1,) * len(shape)

@@ -45,11 +45,18 @@ contains
     integer(c_int), intent(out) :: id
     integer, parameter :: types(9) = [nf90_byte, nf90_int, nf90_int64, nf90_float, nf90_double, &
                                       nf90_string, nf90_byte, nf90_short, nf90_char]
-    integer, external :: nf_set_var_chunk_cache
 
     define = nf90_def_var(file, string(name), types(type), dimensions, id, chunksizes=chunk)
-    ! Each chunk is written once, and a cache for each of many variables would fill the memory.
-    if (define == nf90_noerr) define = nf_set_var_chunk_cache(file, id, 0, 1, 100)
+  end function
+
+  ! Each chunk is written once, and a cache for each of many variables would fill the memory.
+  ! Until the variable is in the file, a size of 0 stands for the default.
+  integer(c_int) function uncache(file, id) bind(c, name='fortap_nc_uncache')
+    integer(c_int), value :: file, id
+    integer, external :: nf_set_var_chunk_cache
+
+    uncache = nf90_enddef(file)
+    if (uncache == nf90_noerr) uncache = nf_set_var_chunk_cache(file, id, 0, 1, 100)
   end function
 
   integer(c_int) function annotate(file, id, rank, lower) bind(c, name='fortap_nc_lower_bounds')

@@ -1,28 +1,43 @@
 /* The netcdf backend: one file, with a variable for each field and a record for each savepoint.
    A record that a field lacks takes no space. */
 #include "../export.h"
+#include "journal.h"
 
+#include <errno.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <time.h>
 
 int fortap_nc_create(const char *path, int *file, int *group);
 int fortap_nc_dimension(int file, const char *name, int length, int *id);
 int fortap_nc_define(int file, const char *name, int type, int rank, const int *dimensions, const int *chunk, int *id);
 int fortap_nc_lower_bounds(int file, int id, int rank, const int64_t *lower);
+int fortap_nc_uncache(int file, int id);
 int fortap_nc_put(int file, int id, const int *start, const int *count, const void *bytes);
 int fortap_nc_flush(int file, bool closing);
 void fortap_nc_explain(int status, char *text);
 
-enum { SLAB = 1 << 20, PIECE = 32 << 10, MOST_DIMENSIONS = FORTAP_MAX_RANK + 2, NO_MEMORY = -61 };
-enum { BOOKKEEPING = 8 << 10 }; /* at most, for one field in the file and in its index */
+enum { SLAB = 1 << 20, PIECE = 32 << 10, MOST_DIMENSIONS = FORTAP_MAX_RANK + 2 };
+enum { BOOKKEEPING = 8 << 10 }; /* at most, for one field in the file */
+enum { MOST_UNFLUSHED = 64 << 20 };
+static const double FLUSH_SHARE = 0.05, FLUSH_CREDIT = 0.1; /* of the time; seconds of it in advance */
 
 static int file, group, records, names, index_variable, index_size;
 static char *slab;
 static uint64_t unflushed;
+static fortap_text waiting_lines;
+static double next_flush;
+
+static double now(void) {
+  struct timespec time;
+  clock_gettime(CLOCK_MONOTONIC, &time);
+  return (double)time.tv_sec + 1e-9 * (double)time.tv_nsec;
+}
 
 static const char *explained(int status) {
   static char text[128] = "NetCDF says: ";
+  if (status > 0) return strerror(status); /* the library's own are negative */
   if (status) fortap_nc_explain(status, text + strlen("NetCDF says: "));
   return status ? text : NULL;
 }
@@ -31,13 +46,14 @@ static const char *open_file(const char *run, const char *prefix) {
   char path[8192];
   const char *problem = fortap_export_room("", ".nc", 0);
   if (problem) return problem;
-  int bytes, status = (slab = malloc(SLAB)) && fortap_export_name(fortap_string_of("savepoint")) ? 0 : NO_MEMORY;
+  int bytes, status = (slab = malloc(SLAB)) && fortap_export_name(fortap_string_of("savepoint")) ? 0 : ENOMEM;
   snprintf(path, sizeof path, "%s/%s.nc", run, prefix);
   if (!status) status = fortap_nc_create(path, &file, &group);
   if (!status) status = fortap_nc_dimension(file, "savepoint", 0, &records);
   if (!status) status = fortap_nc_define(file, "savepoint", FORTAP_STRING, 1, &records, (int[]){64}, &names);
   if (!status) status = fortap_nc_dimension(group, "byte", 0, &bytes);
   if (!status) status = fortap_nc_define(group, "index", FORTAP_CHAR, 1, &bytes, (int[]){1 << 14}, &index_variable);
+  if (!status) status = fortap_journal_open(path);
   if (!status) fortap_export_link("", ".nc", false);
   return explained(status);
 }
@@ -50,11 +66,11 @@ static int put_meta(const fortap_exported *savepoint, fortap_string key, fortap_
   static fortap_table variables;
   char name[128];
   fortap_slot *slot = fortap_table_insert(&variables, fortap_key(fortap_string_key(key), value.type));
-  int status = slot ? 0 : NO_MEMORY, variable = slot ? (int)slot->number : 0;
+  int status = slot ? 0 : ENOMEM, variable = slot ? (int)slot->number : 0;
   if (!status && !variable) {
     snprintf(name, sizeof name, "meta.%s", key.bytes);
     const char *stored = fortap_export_name(fortap_string_of(name));
-    status = stored ? fortap_nc_define(file, stored, value.type, 1, &records, (int[]){64}, &variable) : NO_MEMORY;
+    status = stored ? fortap_nc_define(file, stored, value.type, 1, &records, (int[]){64}, &variable) : ENOMEM;
     slot->number = (uint64_t)variable;
   }
   fortap_make_utf8((char *)value.text.bytes, value.text.length);
@@ -88,7 +104,7 @@ static int dimension_of(const fortap_form *form, int d, int *id) {
   if (d < form->has_parts) snprintf(name, sizeof name, "part.%lld", high);
   else snprintf(name, sizeof name, "dim%d.%lld..%lld", d + !form->has_parts, low, high);
   fortap_slot *slot = fortap_table_insert(&dimensions, fortap_string_key(fortap_string_of(name)));
-  if (!slot) return NO_MEMORY;
+  if (!slot) return ENOMEM;
   *id = (int)slot->number;
   int status = *id ? 0 : fortap_nc_dimension(file, name, (int)form->shape[d], id);
   slot->number = (uint64_t)*id;
@@ -113,15 +129,19 @@ static int define(fortap_form *form, const int *chunk) {
   for (int d = 0; d < form->rank && !status; d++) status = dimension_of(form, d, &dimensions[d]);
   dimensions[form->rank] = records;
   if (!status) status = fortap_nc_define(file, form->name, form->type, form->rank + 1, dimensions, chunk, &form->variable);
-  return status || !rank ? status : fortap_nc_lower_bounds(file, form->variable, rank, form->lower + form->has_parts);
+  if (!status && rank) status = fortap_nc_lower_bounds(file, form->variable, rank, form->lower + form->has_parts);
+  return status ? status : fortap_nc_uncache(file, form->variable);
 }
 
 static const char *write_field(const fortap_exported *savepoint, fortap_form *form, const fortap_stream *stream, uint32_t *crc) {
   int chunk[MOST_DIMENSIONS], start[MOST_DIMENSIONS], count[MOST_DIMENSIONS];
   int split = slab_shape(form, chunk);
-  uint64_t bytes = form->width; /* the last slab along a dimension is stored whole */
-  for (int d = 0; d < form->rank; d++) bytes *= (uint64_t)((form->shape[d] + chunk[d] - 1) / chunk[d] * chunk[d]);
-  const char *problem = fortap_export_room("", ".nc", bytes + unflushed);
+  uint64_t slab_bytes = form->width, slabs = 1; /* the last along a dimension is stored whole */
+  for (int d = 0; d < form->rank; d++) {
+    slab_bytes *= (uint64_t)chunk[d];
+    slabs *= (uint64_t)((form->shape[d] + chunk[d] - 1) / chunk[d]);
+  }
+  const char *problem = fortap_export_room("", ".nc", slabs * slab_bytes + unflushed);
   if (problem) return problem;
   unflushed += BOOKKEEPING;
   int status = form->variable < 0 ? define(form, chunk) : 0;
@@ -142,20 +162,39 @@ static const char *write_field(const fortap_exported *savepoint, fortap_form *fo
       *crc = fortap_crc32c(*crc, slab + at * form->width, part * form->width);
     }
     status = fortap_nc_put(file, form->variable, start, count, slab);
+    if (!status) status = fortap_journal_slab(savepoint->slot, form->name, (fortap_string){slab, length * form->width}, slab_bytes);
   }
   return explained(status);
 }
 
 /* The file holds a copy of the index, and so needs no other. */
-static const char *add_line(fortap_string line) {
-  if (line.length > (size_t)(INT32_MAX - 1 - index_size)) return "the index is too long for NetCDF";
-  int status = fortap_nc_put(group, index_variable, (int[]){index_size + 1}, (int[]){(int)line.length}, line.bytes);
-  index_size += (int)line.length;
-  unflushed = 0;
-  return explained(status ? status : fortap_nc_flush(file, false));
+static int flush(bool closing) {
+  int length = (int)waiting_lines.length;
+  int status = length ? fortap_nc_put(group, index_variable, (int[]){index_size + 1}, &length, waiting_lines.bytes) : 0;
+  int flushed = fortap_nc_flush(file, closing);
+  index_size += length;
+  waiting_lines.length = unflushed = 0;
+  return status ? status : flushed;
 }
 
-static void close_file(void) { fortap_nc_flush(file, true); }
+/* Flushing only serves other readers of an unfinished file, so it gets a small share of the time. */
+static int flush_if_due(void) {
+  double start = now();
+  if (start + FLUSH_CREDIT < next_flush && unflushed < MOST_UNFLUSHED) return 0;
+  int status = flush(false);
+  next_flush = (next_flush > start ? next_flush : start) + (now() - start) / FLUSH_SHARE;
+  return status;
+}
+
+static const char *add_line(fortap_string line) {
+  if (line.length + waiting_lines.length > (size_t)(INT32_MAX - 1 - index_size)) return "the index is too long for NetCDF";
+  fortap_text_bytes(&waiting_lines, line.bytes, line.length);
+  unflushed += line.length;
+  int status = waiting_lines.failed ? ENOMEM : fortap_journal_line(line);
+  return explained(status ? status : flush_if_due());
+}
+
+static void close_file(void) { fortap_journal_close(flush(true) == 0); }
 
 void fortap_use_netcdf(void) {
   static const fortap_sink sink = {"NetCDF", true, open_file, begin, holds, write_field, add_line, NULL, close_file};

@@ -1,11 +1,13 @@
 """Writes a NetCDF file, laid out as the runtime's netcdf_sink.c does."""
 
 import math
+import os
 from typing import Any
 
 import numpy as np
 from fastcrc import crc32
 
+from fortap.errors import optional
 from fortap.store.forms import Names, for_netcdf
 from fortap.store.index import Index, decoded, encoded
 from fortap.store.meta import (
@@ -19,7 +21,7 @@ from fortap.store.meta import (
     stored_infos,
     typed,
 )
-from fortap.store.netcdf import GROUP, dataset, slab_shape, slabs
+from fortap.store.netcdf import GROUP, slab_shape, slabs
 from fortap.store.record import Record
 from fortap.store.savepoint import Savepoint
 from fortap.store.writers.native import Place
@@ -34,7 +36,9 @@ class NetcdfWriter:
 
     def __init__(self, path: str, source: Index) -> None:
         self._infos = stored_infos(source)
-        self._file, self._source = dataset(path, "x"), source
+        # An absolute path, since the library would take some others for addresses on the network.
+        self._file = optional("netCDF4", "netcdf").Dataset(os.path.abspath(path), "x")
+        self._source = source
         self._names, self._slot = Names(_UNFIT), -1
         self._file.createDimension("savepoint", None)
         self._series(self._names.of("savepoint"), str)
@@ -81,7 +85,7 @@ class NetcdfWriter:
             ("savepoint", *reversed(dimensions)),
             chunksizes=(1, *reversed(slab_shape(form.shape, form.size))),
         )
-        variable.set_var_chunk_cache(0)  # or each of many variables would keep one
+        variable.set_var_chunk_cache(1)  # or each of many would keep one; 0 means the default
         variable.set_auto_maskandscale(False)
         variable.set_auto_chartostring(False)
         if record.shape:
