@@ -1,5 +1,12 @@
+import gc
+
 import pytest
 from conftest import FC, series
+
+from fortap.model.index import summaries
+from fortap.source.compiler import fortran_compiler
+from fortap.source.flags import Flags
+from fortap.source.statements import Statement
 
 SPLIT = """
     #ifdef SINGLE
@@ -172,6 +179,22 @@ def test_the_index_follows_changes_of_sources_includes_and_flags(project):
     assert "no routine named s" in project.error("plan p.F90 --routine s -Ia -Ib")
     project.write("a/s.h", "subroutine s(y)\nend\n")
     assert arguments() == ["y"]
+
+
+def test_the_index_leaves_no_statements_to_the_garbage_collector(project):
+    def statements():
+        return sum(isinstance(each, Statement) for each in gc.get_objects())
+
+    text = "module m\ncontains\nsubroutine s\ncontains\nsubroutine t\nend\nend\nend\n"
+    path = str(project.write("m.f90", text))
+    gc.disable()
+    try:
+        before = statements()
+        (summary,) = summaries([path], fortran_compiler(), Flags())
+        assert statements() == before
+    finally:
+        gc.enable()
+    assert [each.name for each in summary.definitions] == ["m", "m::s", "m::s::t"]
 
 
 def test_macros_reach_neither_generated_code_nor_an_inlined_include(project):

@@ -74,7 +74,10 @@ def _summarise(path: str, compiler: Compiler, flags: Flags) -> Summary:
     uses = [(name, source.location(statement)) for name, statement in source.uses]
     uses += [(unit.ancestor, source.location(unit.first)) for unit in source.units if unit.ancestor]
     includes = sorted({inclusion.path for inclusion in set(source.listing.inclusions)} - {path})
-    return Summary(path, definitions(source), uses, includes, source.listing.preprocessed)
+    summary = Summary(path, definitions(source), uses, includes, source.listing.preprocessed)
+    for unit in source.units:  # or a tree's statements pile up for the garbage collector
+        unit.dissolve()
+    return summary
 
 
 def _rough_summary(path: str, problem: FortapError) -> Summary:

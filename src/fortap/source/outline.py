@@ -85,6 +85,11 @@ class Unit:
             for child in self.children:
                 yield from child.routines()
 
+    def dissolve(self) -> None:
+        """Cuts the cycles between it and its children, so that it is freed at once."""
+        while self.children:
+            self.children.pop().dissolve()
+
     def qualified(self, name: str) -> str:
         """`module::name` for one of its entry points; submodules go by their module."""
         host = self.parent

@@ -103,6 +103,17 @@ class _Builder:
         self.pieces.append(Piece(self.length, line, start, start + len(code)))
         self.length += len(code)
 
+    def add_whole(self, code: str, line: int, start: int, conditional: bool) -> None:
+        """Ends the statement. Most have one line to themselves, and need no assembling."""
+        if self.pieces or self.label_piece or ";" in code or not code[:1].isalpha():
+            self.add(code, line, start, conditional)
+            self.finish()
+        else:
+            pieces = [Piece(0, line, start, start + len(code))]
+            self.statements.append(
+                Statement(len(self.statements), code.rstrip(), pieces, 0, None, conditional)
+            )
+
     def finish(self) -> None:
         if self.pieces:
             code, index = "".join(self.parts).rstrip(), len(self.statements)
@@ -143,10 +154,10 @@ def scan_free(lines: list[str], flags: Flags) -> list[Statement]:
         if quote or "'" in code or '"' in code or "!" in code:
             masked, quote = mask(code, quote)
             code = masked[:-1] + code[-1:] if quote else masked.rstrip()
-        continued = code.endswith("&")
-        builder.add(code[:-1] if continued else code, index, start, conditional)
-        if not continued:
-            builder.finish()
+        if continued := code.endswith("&"):
+            builder.add(code[:-1], index, start, conditional)
+        else:
+            builder.add_whole(code, index, start, conditional)
             quote = ""
     builder.finish()
     return builder.statements
