@@ -2,7 +2,6 @@
 
 import bisect
 import functools
-import itertools
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -12,7 +11,7 @@ from fortap.errors import FortapError, Location
 from fortap.model.scope import Scope
 from fortap.source.file import SourceFile
 from fortap.source.search import OUT_OF_CORE
-from fortap.source.spelling import DEEPEST_DIRECTIVE, NAME, flatten, split_commas
+from fortap.source.spelling import NAME, check_nesting, flatten, split_commas
 from fortap.source.statements import mask
 from fortap.source.text import from_source
 
@@ -183,10 +182,9 @@ class _Parser:
             if OUT_OF_CORE.search(self.code):
                 raise self._malformed("core")
             return  # INDEPENDENT and the like
-        depths = itertools.accumulate((c == "(") - (c == ")") for c in self.code)
-        if max(depths) > DEEPEST_DIRECTIVE:
-            cause = f"brackets nest more than {DEEPEST_DIRECTIVE} deep"
-            raise self.directive.error(cause, "Use a constant for a part.")
+        check_nesting(
+            self.code, lambda _, why: self.directive.error(why, "Use a constant for a part.")
+        )
         at = flatten(self.code).find("::")
         heads = split_commas(self.code[:at]) if at >= 0 else [self.code]
         attributes = {}

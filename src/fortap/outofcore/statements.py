@@ -8,7 +8,7 @@ from fortap.model.cursor import Cursor
 from fortap.outofcore.arrays import Array, arrays_of
 from fortap.outofcore.storage import DEFAULT_VALUES, NO_VALUES, SOURCE_VALUES, Storage, whole
 from fortap.rewrite.speller import if_, indented
-from fortap.source.spelling import NAME, NUMBER, flatten, split_keyword, squeeze
+from fortap.source.spelling import NAME, NUMBER, flatten, split_commas, split_keyword, squeeze
 
 _BLOCKED = re.compile(rf"(transpose)\(({NAME})\)|(matmul)\(({NAME}),({NAME})\)")
 _NUMBERS = ("integer", "real", "complex")
@@ -24,8 +24,8 @@ class Item(NamedTuple):
 
 def items_of(code: str, text: str) -> list[Item]:
     start = flatten(code).rindex("(") + 1
-    inside, items = flatten(code[start : code.rindex(")")]), []
-    for part in inside.split(","):
+    items = []
+    for part in split_commas(code[start : code.rindex(")")]):
         keyword, value = split_keyword(part)
         span = slice(start + len(part) - len(value), start + len(part))
         items.append(Item(keyword, text[span].strip(), squeeze(code[span])))

@@ -2,6 +2,7 @@
 
 import functools
 import re
+from collections.abc import Callable
 
 NAME = r"[a-z][\w$]*"
 LONGEST_DIRECTIVE, DEEPEST_DIRECTIVE = 100_000, 100  # in characters, and in brackets
@@ -41,6 +42,15 @@ def flatten(code: str) -> str:
                 parts.append("_" * (bracket.start() - at))
                 at = bracket.start()
     return "".join(parts) + code[at:]
+
+
+def check_nesting(code: str, error: Callable[[int, str], Exception]) -> None:
+    """Of a directive's brackets. `error` takes an offset and a cause."""
+    depth = 0
+    for bracket in _BRACKET.finditer(code):
+        depth += 1 if bracket[0] in "([" else -1
+        if depth > DEEPEST_DIRECTIVE:
+            raise error(bracket.start(), f"brackets nest more than {DEEPEST_DIRECTIVE} deep")
 
 
 def split_commas(code: str) -> list[str]:

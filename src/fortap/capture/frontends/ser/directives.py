@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 from fortap.errors import FortapError, Location, suggestion
-from fortap.source.spelling import DEEPEST_DIRECTIVE, LONGEST_DIRECTIVE, flatten
+from fortap.source.spelling import LONGEST_DIRECTIVE, check_nesting, flatten
 from fortap.source.statements import mask
 from fortap.source.text import from_source
 from fortap.source.verbatim import SENTINEL
@@ -123,13 +123,11 @@ def _joined(directive: Directive, later: list[tuple[int, re.Match[str]]], fixed:
 def _check_balance(directive: Directive, masked: str, quote: str) -> None:
     if quote:
         raise directive.error(masked.rindex(quote), "this string is not closed", "Close it.")
+    check_nesting(masked, lambda at, why: directive.error(at, why, "Use a variable for a part."))
     opened: list[re.Match[str]] = []
     for bracket in re.finditer(r"[][()]", masked):
         if bracket[0] in "([":
             opened.append(bracket)
-            if len(opened) > DEEPEST_DIRECTIVE:
-                cause = f"brackets nest more than {DEEPEST_DIRECTIVE} deep"
-                raise directive.error(bracket.start(), cause, "Use a variable for a part.")
         elif not opened or opened.pop()[0] + bracket[0] not in ("()", "[]"):
             raise directive.error(bracket.start(), "this closes no bracket", "Match the brackets.")
     if opened:

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from fortap.errors import FortapError, suggestion
 from fortap.source.file import SourceFile
-from fortap.source.spelling import DEEPEST_DIRECTIVE, LONGEST_DIRECTIVE, flatten
+from fortap.source.spelling import LONGEST_DIRECTIVE, check_nesting, flatten
 from fortap.source.statements import mask
 from fortap.source.text import from_source
 
@@ -83,14 +83,12 @@ def _locator(parts: list[tuple[int, str]]) -> Callable[[int], int]:
 
 def _check_brackets(source: SourceFile, parts: list[tuple[int, str]], masked: str) -> None:
     opened, line_at = list[re.Match[str]](), _locator(parts)
+    check_nesting(
+        masked, lambda at, why: error_at(source, line_at(at), why, "Use a variable for a part.")
+    )
     for bracket in _BRACKET.finditer(masked):
         if bracket[0] in "([":
             opened.append(bracket)
-            if len(opened) > DEEPEST_DIRECTIVE:
-                cause = f"brackets nest more than {DEEPEST_DIRECTIVE} deep"
-                raise error_at(
-                    source, line_at(bracket.start()), cause, "Use a variable for a part."
-                )
         elif (
             not opened
             or opened.pop()[0] + bracket[0] not in ("()", "[]")
