@@ -88,10 +88,13 @@ class _Region:
             self.leave_out(scope.name, obstacle)
             return
         self._follow_statements(steps(scope) if is_main else routine.steps)
-        if not is_main and not self._needs_frame(routine):
+        own = own_lines(self.writer, scope, self.types)
+        if not is_main and not any(own) and not self._needs_frame(routine):
             return
         positions = range(len(scope.unit.headers) or 1)
-        starts = [entry_code(self.writer, scope, n, self.types, self.settings) for n in positions]
+        starts = [
+            entry_code(self.writer, scope, n, own, self.types, self.settings) for n in positions
+        ]
         if is_main:
             changes.edits[:0] = [use_edit(scope, self.writer.uses())]
             changes.edits.append(start_edit(scope, starts[0]))
@@ -116,9 +119,9 @@ class _Region:
         return ""
 
     def _needs_frame(self, routine: Routine) -> bool:
-        """The others stay as they are, so that the compiler can still inline and vectorise them."""
+        """With no arrays of its own. The others stay as they are, to be inlined and vectorised."""
         scope = self.scope
-        if self.edits or self.surrounded or any(own_lines(Describer(scope), scope, self.types)):
+        if self.edits or self.surrounded:
             return True
         if self.settings.memory_accesses:
             has_arrays = any(s.bounds or (s.type and s.type.name) for s in routine.arguments)

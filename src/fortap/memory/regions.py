@@ -1,6 +1,7 @@
 """What a routine, a main program or a BLOCK tells the runtime when it starts and ends."""
 
 from collections.abc import Iterable, Iterator
+from typing import NamedTuple
 
 from fortap.memory.arrays import Data, data_of
 from fortap.memory.describing import Describer, scope_name
@@ -60,8 +61,12 @@ def is_static(symbol: Symbol, scope: Scope) -> bool:
     return any(other.has("common") or is_saved(other, scope) for other in others)
 
 
-def own_lines(writer: Describer, scope: Scope, types: Types) -> tuple[list[str], list[str]]:
-    """For its static arrays, and for those that it has anew each time."""
+class OwnLines(NamedTuple):
+    static: list[str]
+    local: list[str]  # for the arrays that the scope has anew each time
+
+
+def own_lines(writer: Describer, scope: Scope, types: Types) -> OwnLines:
     symbols = [s for s in scope.declarations.symbols.values() if not s.has("dummy", "result")]
     static = [symbol for symbol in symbols if is_static(symbol, scope)]
     has_entries = len(scope.unit.headers) > 1  # then a bound may depend on an absent dummy
@@ -70,12 +75,13 @@ def own_lines(writer: Describer, scope: Scope, types: Types) -> tuple[list[str],
         for symbol in symbols
         if not is_static(symbol, scope) and not (has_entries and scope.is_automatic(symbol))
     )
-    return static_lines(writer, scope, static, types), [
+    described = [
         line
         for symbol, data in _with_own_storage(scope, local, types)
         for storage in ["automatic" if scope.is_automatic(symbol) else "local"]
         for line in _lines(writer, scope, symbol, data, "local", storage)
     ]
+    return OwnLines(static_lines(writer, scope, static, types), described)
 
 
 def _dummy_lines(writer: Describer, scope: Scope, position: int, types: Types) -> list[str]:
@@ -93,11 +99,10 @@ def _dummy_lines(writer: Describer, scope: Scope, position: int, types: Types) -
 
 
 def entry_code(
-    writer: Describer, scope: Scope, position: int, types: Types, settings: Settings
+    writer: Describer, scope: Scope, position: int, own: OwnLines, types: Types, settings: Settings
 ) -> list[str]:
-    static, local = own_lines(writer, scope, types)
     module = scope.module
-    static[:0] = writer.modules([module.name] if module else used_modules(scope))
+    static = [*writer.modules([module.name] if module else used_modules(scope)), *own.static]
     lent = _dummy_lines(writer, scope, position, types) if settings.memory_accesses else []
     header = scope.unit.headers[position] if scope.unit.headers else None
     is_filtered = settings.memory_include or settings.memory_exclude
@@ -114,7 +119,7 @@ def entry_code(
         *if_(f"{todo} == 1 .or. {todo} == 3", static),
         *if_(f"{todo} > 1", lent),
     ]
-    return [*block([f"integer({writer.name('int')}) :: {todo}"], code), *local]
+    return [*block([f"integer({writer.name('int')}) :: {todo}"], code), *own.local]
 
 
 def block_code(writer: Describer, scope: Scope, types: Types) -> list[str]:
