@@ -155,5 +155,5 @@ def plan_job(
     elif not settings.captures and not job.program.has_out_of_core:
         _check_serializes(job, remedy.replace(", --stencils or --ser", " or --stencils"))
     stencils = all_stencils(job.types, settings) if settings.captures_stencils else []
-    targets = all_targets(Analysis(job.types), settings, stencils, job.refused)
-    return job._replace(targets=targets, stencils=stencils)
+    targets, refused = all_targets(Analysis(job.types), settings, stencils)
+    return job._replace(targets=targets, refused=refused, stencils=stencils)

@@ -19,7 +19,7 @@ from fortap.build.roster import Roster, may_hold_target
 from fortap.build.runtime import Runtime, runtime_for, sources_digest
 from fortap.capture.frontends.stencil.planning import Planner, stencil_warnings
 from fortap.capture.instrument import Build, Duties
-from fortap.capture.targets import Refused, targets_in, warnings_for
+from fortap.capture.targets import Refused, planned_in, warnings_for
 from fortap.errors import FortapError, say
 from fortap.memory.selection import is_excluded
 from fortap.model.program import Program
@@ -76,7 +76,8 @@ def _rewrite(
                 raise
             refused |= {path: error} if settings.sweeps else {}
             continue  # the compiler may well accept it, and the link checks what is missing
-        targets[path] = targets_in(analysis, path, settings, refused)
+        targets[path], passed_over = planned_in(analysis, path, settings)
+        refused |= passed_over
     planned = [target for found in targets.values() for target in found]
     for warning in warnings_for(planned, refused, program) if planned or refused else ():
         say(warning)

@@ -7,7 +7,7 @@ import time
 from fortap import cache
 from fortap.build.command import Command
 from fortap.build.roster import Roster, flags_for_others, kept_roster, stem_of, was_built
-from fortap.capture.targets import Target, definitions_of, granule_paths, targets_in
+from fortap.capture.targets import Target, definitions_of, granule_paths, planned_in
 from fortap.errors import FortapError
 from fortap.model.includes import include_dirs
 from fortap.model.index import rivals
@@ -73,7 +73,7 @@ def _make_roster(program: Program, settings: Settings) -> Roster:
     paths = [path for found in defined.values() for path, _ in found]
     for path in dict.fromkeys([*paths, *granule_paths(program, settings)]):
         with contextlib.suppress(FortapError):
-            targets += targets_in(analysis, path, settings, {})
+            targets += planned_in(analysis, path, settings).targets
     owners = {owner for target in targets for owner in target.region.owners}
     homes = [owner.path for owner in owners] + program.mains
     for unit in {owner.unit for owner in owners}:

@@ -49,6 +49,11 @@ class Target(NamedTuple):
         return [f"warning: {name} ({where}): {note}" for note in (*notes, *self.region.notes)]
 
 
+class Planned(NamedTuple):
+    targets: list[Target]
+    refused: Refused
+
+
 def doubts_of(program: Program) -> list[str]:
     return [
         f"warning: {name} is defined in {paths[0]}, which the plan follows, and in "
@@ -75,6 +80,12 @@ def _is_granule(path: str, settings: Settings) -> bool:
 
 
 def targets_in(analysis: Analysis, path: str, settings: Settings, refused: Refused) -> list[Target]:
+    planned = planned_in(analysis, path, settings)
+    refused |= planned.refused
+    return planned.targets
+
+
+def planned_in(analysis: Analysis, path: str, settings: Settings) -> Planned:
     """The launcher's view: one file, which may well hold none."""
     program = analysis.types.program
     routines = program.routines_in(path)
@@ -90,7 +101,7 @@ def targets_in(analysis: Analysis, path: str, settings: Settings, refused: Refus
             "Name its routines with --routine.",
             Location(path),
         )
-    targets, requests = [], _by_last_name(settings.routine)
+    targets, refused, requests = [], Refused(), _by_last_name(settings.routine)
     for routine in routines:
         own = routine.scope.unit.headers[routine.position].name
         name = routine.scope.unit.qualified(own)
@@ -106,7 +117,7 @@ def targets_in(analysis: Analysis, path: str, settings: Settings, refused: Refus
             if is_named:
                 raise
             refused[name] = error
-    return targets
+    return Planned(targets, refused)
 
 
 @functools.lru_cache(maxsize=1)
@@ -181,19 +192,16 @@ def requested_paths(program: Program, settings: Settings) -> list[str]:
     return list(dict.fromkeys(paths))
 
 
-def all_targets(
-    analysis: Analysis, settings: Settings, stencils: Sequence[Stencil], refused: Refused
-) -> list[Target]:
-    program = analysis.types.program
+def all_targets(analysis: Analysis, settings: Settings, stencils: Sequence[Stencil]) -> Planned:
+    program, targets, refused = analysis.types.program, list[Target](), Refused()
     if settings.sweeps:
         refused |= {summary.path: summary.problem for summary in program.index if summary.problem}
     paths = requested_paths(program, settings)
     check_skips(program, settings)
-    targets = [
-        target
-        for path in with_progress(paths, len(paths), "planning")
-        for target in targets_in(analysis, path, settings, refused)
-    ]
+    for path in with_progress(paths, len(paths), "planning"):
+        planned = planned_in(analysis, path, settings)
+        targets += planned.targets
+        refused |= planned.refused
     if refused and not targets and not stencils:
         raise next(reversed(refused.values()))
     _check_settings_are_used([target.routine for target in targets], stencils, settings)
@@ -205,7 +213,7 @@ def all_targets(
                     pattern.split("%")[0], known
                 )
                 raise FortapError(f"--{option} {pattern} matches nothing", remedy.strip())
-    return targets
+    return Planned(targets, refused)
 
 
 def ambiguous(request: str, found: Sequence[tuple[str, str]]) -> FortapError:
