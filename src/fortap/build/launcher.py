@@ -133,7 +133,7 @@ def launch(words: list[str]) -> int:
         ]
     if settings and settings.names_routines and command.sources:
         roster = roster_for(command, settings)
-        remember_built(command.sources, roster)
+        remember_built([s for s in command.sources if stem_of(s) in roster.rivals])
         candidates = [
             s
             for s in command.sources

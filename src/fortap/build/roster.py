@@ -43,14 +43,12 @@ def remember_preprocessing(command: Command) -> None:
     """With Ninja, CMake gives the defines only to a separate preprocessing step."""
     if (output := command.value("-o")) and command.value("-E") is not None:
         cache.remember("preprocessed", os.path.abspath(output), command.flags.macros)
-        for path in command.sources:
-            cache.remember("built", os.path.realpath(path), (True,))
+        remember_built(command.sources)
 
 
-def remember_built(paths: list[str], roster: Roster) -> None:
+def remember_built(paths: list[str]) -> None:
     for path in paths:
-        if stem_of(path) in roster.rivals:
-            cache.remember("built", os.path.realpath(path), (True,))
+        cache.remember("built", os.path.realpath(path), (True,))
 
 
 def was_built(path: str) -> bool:

@@ -33,7 +33,6 @@ class Program:
     _sources: dict[str, SourceFile] = field(default_factory=dict)
     _scopes: dict[Unit, Scope] = field(default_factory=dict)
     _routines: dict[SourceFile, dict[str, Scope]] = field(default_factory=dict)
-    _in_hand: dict[str, Scope] = field(default_factory=dict)
     _modules: dict[str, Scope | None] = field(default_factory=dict)
 
     @cached_property
@@ -84,22 +83,21 @@ class Program:
     def files_defining(self, kind: str, name: str) -> list[str]:
         return list(dict.fromkeys(self._homes.get((kind, name), [])))
 
-    def _looked_up(self, kind: str, name: str) -> list[str]:
+    def _looked_up(self, kind: str, name: str, follows_all: bool = False) -> list[str]:
         paths = self.files_defining(kind, name)
         if not paths:
             self.missed.add(name.rpartition(":")[2])
-        elif len(paths) > 1:
+        elif len(paths) > 1 and not follows_all:
             self.doubts[name] = paths
         return paths
 
     def routines_named(self, qualified: str) -> list[Scope]:
         """An external routine, or the body of a module's separate procedure."""
         # The file in hand may be a preprocessed copy of one in the index.
-        if qualified in self._in_hand:
-            return [self._in_hand[qualified]]
-        paths = self._looked_up("routine", qualified)
-        if self.follows_rivals:
-            self.doubts.pop(qualified, None)
+        for source in filter(None, map(self._sources.get, reversed(self.exact_flags))):
+            if in_hand := self._routines_of(source).get(qualified):
+                return [in_hand]
+        paths = self._looked_up("routine", qualified, follows_all=self.follows_rivals)
         found = [s for path in paths if (s := self._routines_of(self.source(path)).get(qualified))]
         return found if self.follows_rivals else found[:1]
 
@@ -122,8 +120,6 @@ class Program:
         if real not in self._sources:
             flags = self.exact_flags.get(real, self.flags)
             source = self._sources[real] = read_source(path, self.compiler, flags)
-            if real in self.exact_flags:
-                self._in_hand |= self._routines_of(source)
             for unit in source.units:
                 if unit.is_module:
                     self._modules.setdefault(unit.key, self.scope(source, unit))
