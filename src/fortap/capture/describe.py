@@ -8,7 +8,7 @@ from fortap.capture.backends.native.replay import obstacle
 from fortap.capture.frontends.members import member
 from fortap.capture.frontends.state import State
 from fortap.capture.frontends.stencil.regions import Stencil
-from fortap.capture.plan import OWNERS_EXTENTS, Field, LeftOut, Region, Savepoint, Test, leaves
+from fortap.capture.plan import ByOwner, Field, LeftOut, Region, Savepoint, Test, leaves
 from fortap.capture.targets import Target
 from fortap.model.scope import Scope
 from fortap.model.symbols import Symbol
@@ -58,7 +58,7 @@ def _field(
         "(..)" if field.rank is None else f"({','.join(':' * field.rank)})" if field.rank else ""
     )
     guards = [f"{test.inquiry}({test.reference})" for test in tests]
-    extent = "that of the array passed" if field.extent in OWNERS_EXTENTS else field.extent
+    extent = "that of the array passed" if isinstance(field.extent, ByOwner) else field.extent
     remarks = [
         *(f"if {guard}" for guard in guards),
         *filter(None, [extent and f"last extent {extent}", remark]),

@@ -15,7 +15,6 @@ from fortap.capture.backends.native.plans import links, marker, plan_procedure
 from fortap.capture.backends.native.replay import obstacle, replay_code
 from fortap.capture.backends.native.savepoints import capture_hook, stencil_code
 from fortap.capture.backends.native.writer import Writer
-from fortap.capture.frontends.granule import extents_for
 from fortap.capture.frontends.stencil.regions import Stencil
 from fortap.capture.plan import Region
 from fortap.capture.targets import Target
@@ -118,7 +117,7 @@ class _File:
             unseen="\n".join(what.partition(",")[0] for what in list(state.usage.unseen)[:10]),
             does_io="yes" if state.usage.does_io else "",
             communicates="yes" if region.communicates else "",
-            extent="\n".join(f"{k}={code}" for k, code in extents_for(routine, settings).items()),
+            extent="\n".join(f"{k}={code}" for k, code in region.extents),
             open_ended="\n".join(s.name for s in routine.arguments if s.takes_extent),
             all_components="yes" if settings.all_components else "",
             include="\n".join(p for p in settings.include if p in state.matched),

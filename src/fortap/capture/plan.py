@@ -6,12 +6,17 @@ their components are wanted, and owners describe all other state.
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from enum import Enum
 
 from fortap.errors import Location
 from fortap.model.usage import Selection
 
-# Extents that a memory profile supplies. The second is 1 for an array that it does not know.
-BY_OWNER, BY_OWNER_OR_ONE = OWNERS_EXTENTS = "*", "*:1"
+
+class ByOwner(Enum):
+    """An extent that a memory profile supplies. The value is how a capture spells it."""
+
+    ONLY = "*"
+    OR_ONE = "*:1"  # 1 for an array that the profile does not know
 
 
 @dataclass(frozen=True)
@@ -32,7 +37,7 @@ class Field:
     rank: int | None  # None: assumed rank
     hidden: bool = False  # the bytes that intent(out) data had on entry
     constant: bool = False  # intent(in) data on exit: only the targets of its pointers count
-    extent: str = ""  # of the last dimension of an assumed-size array, evaluated on entry
+    extent: str | ByOwner = ""  # the last of an assumed-size array, evaluated on entry
     role: str = ""  # "allocatable", "pointer" or "argument", if it has storage of its own
     derived: str = ""  # the full name of its type, if `type` is "type" or "class"
     declared: str = ""  # the name of that type where the field is declared; "*" if unlimited
@@ -128,6 +133,7 @@ class Region:
     in_sight: tuple[Root, ...] = ()  # for the fields of `start` and `end`
     owners: tuple[Owner, ...] = ()
     communicates: bool = False
+    extents: tuple[tuple[str, str], ...] = ()  # by argument, as --extent would give them again
     end_meta: tuple[tuple[str, Expression], ...] = ()  # what the region itself may change
 
 

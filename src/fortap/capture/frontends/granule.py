@@ -6,9 +6,7 @@ from fortap.capture.frontends.expressions import guards_of, user_expression
 from fortap.capture.frontends.members import member
 from fortap.capture.frontends.state import State
 from fortap.capture.plan import (
-    BY_OWNER,
-    BY_OWNER_OR_ONE,
-    OWNERS_EXTENTS,
+    ByOwner,
     Expression,
     Field,
     Guard,
@@ -46,26 +44,28 @@ def given_for(routine: Routine, entries: tuple[Scoped, ...]) -> dict[str, str]:
     }
 
 
-def extents_for(routine: Routine, settings: Settings) -> dict[str, str]:
+def _extents_for(routine: Routine, settings: Settings) -> dict[str, str]:
     given, extents = given_for(routine, settings.extent), {}
     for symbol in (s for s in routine.arguments if s.takes_extent):
         declared = routine.scope.interface.type_of(symbol)
         if symbol.name in given:
             extents[symbol.name] = given[symbol.name]
         elif settings.profiles_memory and declared and declared.is_intrinsic:
-            extents[symbol.name] = BY_OWNER if symbol.is_assumed_size else BY_OWNER_OR_ONE
+            by_owner = ByOwner.ONLY if symbol.is_assumed_size else ByOwner.OR_ONE
+            extents[symbol.name] = by_owner.value
     return extents
+
+
+def _read_extent(routine: Routine, text: str) -> Expression | ByOwner:
+    by_owner = next((kind for kind in ByOwner if kind.value == text), None)
+    return by_owner or user_expression(routine, "extent", text)
 
 
 def plan_routine(routine: Routine, settings: Settings, analysis: Analysis) -> tuple[Region, State]:
     _refuse_unsupported(routine)
-    extents = {
-        name: Expression(code)
-        if code in OWNERS_EXTENTS
-        else user_expression(routine, "extent", code)
-        for name, code in extents_for(routine, settings).items()
-    }
-    sized = [extent.code for extent in extents.values()]
+    spelled = _extents_for(routine, settings)
+    extents = {name: _read_extent(routine, text) for name, text in spelled.items()}
+    sized = [extent.code for extent in extents.values() if isinstance(extent, Expression)]
     state = State(routine, Usage(analysis, routine.scope, tuple(sized)), settings)
     start: list[Item] = []
     end: list[Item] = []
@@ -119,6 +119,7 @@ def plan_routine(routine: Routine, settings: Settings, analysis: Analysis) -> tu
         state.in_sight,
         state.owners,
         state.communicates,
+        tuple(spelled.items()),
     )
     return region, state
 
@@ -135,7 +136,7 @@ def guarded(item: Field | LeftOut, symbol: Symbol, more: tuple[Test, ...] = ()) 
 def _item(
     state: State,
     symbol: Symbol,
-    extents: dict[str, Expression],
+    extents: dict[str, Expression | ByOwner],
     hidden: bool = False,
     constant: bool = False,
 ) -> Item:
@@ -157,11 +158,11 @@ def _item(
         item,
         hidden=hidden,
         constant=constant,
-        extent=extent.code,
+        extent=extent if isinstance(extent, ByOwner) else extent.code,
         role=item.role or "argument",
         deferred_length=item.deferred_length or is_text,
     )
-    return guarded(item, symbol, extent.tests)
+    return guarded(item, symbol, () if isinstance(extent, ByOwner) else extent.tests)
 
 
 def _grid(routine: Routine) -> Expression | None:

@@ -3,7 +3,6 @@
 from fortap.cache import short_hash
 from fortap.capture.backends.native.writer import Writer
 from fortap.capture.plan import (
-    OWNERS_EXTENTS,
     Expression,
     Field,
     Guard,
@@ -92,7 +91,7 @@ def _entry(
     extents = {
         leaf.name: Expression(leaf.extent, tests)
         for leaf, tests in leaves(region.start.contents + region.end.contents)
-        if isinstance(leaf, Field) and leaf.extent and leaf.extent not in OWNERS_EXTENTS
+        if isinstance(leaf, Field) and leaf.extent and isinstance(leaf.extent, str)
     }
     captured = unless_replaying(writer, labels)
     for name, extent in extents.items():

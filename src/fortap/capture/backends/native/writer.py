@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from fortap.capture.plan import BY_OWNER_OR_ONE, OWNERS_EXTENTS, Field, LeftOut, Value
+from fortap.capture.plan import ByOwner, Field, LeftOut, Value
 from fortap.rewrite.folding import literal
 from fortap.rewrite.speller import Speller, if_, indented, while_
 from fortap.source.directives import may_use_openacc
@@ -52,8 +52,8 @@ class Writer(Speller):
             "constant": item.constant,
             "any-rank": item.rank is None,
             "extended": item.extent,
-            "by-owner": item.extent in OWNERS_EXTENTS,
-            "or-one": item.extent == BY_OWNER_OR_ONE,
+            "by-owner": isinstance(item.extent, ByOwner),
+            "or-one": item.extent is ByOwner.OR_ONE,
             "apart": item.stands_apart,
             f"initial={item.initial}": item.initial,
         }
