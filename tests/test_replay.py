@@ -305,6 +305,29 @@ def test_optional_arguments_stay_absent(project):
     assert [end["f"] for end in ends] == [0, 10, 5]
 
 
+def test_a_routine_that_is_gone_does_not_stop_the_others(project):
+    text = """
+        module m
+        contains
+          subroutine old(x)
+            x = x + 1
+          end subroutine
+          subroutine kept(x)
+            x = x*2
+          end subroutine
+        end module
+        use m
+        x = 1
+        call old(x); call kept(x)
+        end
+    """
+    project.capture(text, "--routine '*'")
+    edit(project, "old", "new", "p.f90")
+    old, kept = project.json("replay capture p.f90", status=2)["calls"]
+    assert "not in the sources" in old["problem"] and kept["status"] == "equal"
+    assert "no routine named m::old" in project.error("replay capture p.f90 --routine old")
+
+
 def test_a_capture_cannot_make_the_build_run_programs():
     from fortap.build.copies import portable_flags
 

@@ -29,7 +29,7 @@ def command(output: str, **given: Any) -> int:
             Options(ignore_unset=given["ignore_unset"]),
             from_sources=True,
         )
-        results = list(trial.results(calls))
+        results = list(trial.results(calls, kernel.gone))
         for result in results:
             if result.problem:
                 cause = f"{result.call} cannot be replayed: {result.problem}"

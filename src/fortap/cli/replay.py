@@ -90,13 +90,14 @@ def command(program: list[str], /, everything: bool, as_json: bool, **given: Any
     results, spreads = [], Spreads() if given["perturb"] else None
     with contextlib.ExitStack() as stack:
         if program:
-            replayer = replayer_for(program)
+            replayer, gone = replayer_for(program), {}
         else:
-            replayer = Replayer([str(stack.enter_context(kernel_for(calls, given)).executable)])
+            kernel = stack.enter_context(kernel_for(calls, given))
+            replayer, gone = Replayer([str(kernel.executable)]), kernel.gone
         trial = Trial(
             configured(replayer, given), options, given["repeat"] or 0, spreads, not program
         )
-        found = trial.results(calls)
+        found = trial.results(calls, gone)
         for result in with_progress(found, len(calls), "replaying") if as_json else found:
             if not as_json:
                 print_result(result, everything)

@@ -17,7 +17,7 @@ from fortap.build.objects import LINK_ONLY, Objects
 from fortap.build.roster import was_built
 from fortap.build.runtime import SER_MODULES
 from fortap.capture.instrument import duties_for
-from fortap.capture.targets import doubts_of, requested_paths, targets_in
+from fortap.capture.targets import definitions_of, doubts_of, requested_paths, targets_in
 from fortap.errors import say
 from fortap.model.program import Program
 from fortap.model.scope import INTRINSIC_MODULES
@@ -40,6 +40,7 @@ class Kernel(NamedTuple):
     c_files: list[str]
     link_flags: list[str]
     executable: Path
+    gone: dict[str, str]  # the routines that the sources no longer have, and what to say of each
 
 
 def _settings(routines: Sequence[Routine], sources: Sequence[str]) -> Settings:
@@ -70,24 +71,40 @@ def _unbuildable(program: Program) -> set[str]:
     return found
 
 
+def _gone(program: Program, requests: Sequence[str]) -> dict[str, str]:
+    """One routine that was deleted or renamed must not keep the others from being replayed."""
+    lacking = [request for request, found in definitions_of(program, requests).items() if not found]
+    if len(lacking) == len(requests):
+        raise program.unknown_routine(lacking[0])
+    errors = {request.lstrip(":"): program.unknown_routine(request) for request in lacking}
+    return {
+        name: f"{error.where}: {error.cause}"
+        if error.where
+        else "it is not in the sources; if it was renamed or moved, capture again"
+        for name, error in errors.items()
+    }
+
+
 def _plan(
     routines: Sequence[Routine], sources: Sequence[str], words: list[str], driver: Path
-) -> tuple[Job, set[str]]:
-    """The job, and the files that the routines are known to need."""
+) -> tuple[Job, set[str], dict[str, str]]:
+    """The job, the files that the routines are known to need, and the routines that are gone."""
     settings = _settings(routines, sources)
     job = job_for(settings, words, compiler_for(routines))
     job.program.was_built = was_built
     job.names[str(driver)] = driver.name
     job.program.not_extending = _unbuildable(job.program)
+    gone = _gone(job.program, settings.routine)
+    settings = _settings([routine for routine in routines if routine.name not in gone], sources)
     analysis = Analysis(job.types)
     paths = requested_paths(job.program, settings)
     targets = [t for path in paths for t in targets_in(analysis, path, settings, job.refused)]
-    job = job._replace(targets=targets)
+    job = job._replace(settings=settings, targets=targets)
     # The linker asks for a stand-in for MPI only if it has no real one.
     reached = (scope for target in job.targets for scope in target.state.usage.routines)
     callees = {scope.source for scope in reached if not re.fullmatch(r"mpi_\w+", scope.name)}
     needed = {*duties_for(job.targets), *(os.path.realpath(source.path) for source in callees)}
-    return job, {s.path for s in job.program.index if os.path.realpath(s.path) in needed}
+    return job, {s.path for s in job.program.index if os.path.realpath(s.path) in needed}, gone
 
 
 class _Linker:
@@ -158,7 +175,7 @@ def built_kernel(
         folder.mkdir(exist_ok=True)
         driver = folder / f"{DRIVER}.f90"
         driver.write_text(f"      program {DRIVER}\n      end program\n")
-        job, needed = _plan(routines, sources, words, driver)
+        job, needed, gone = _plan(routines, sources, words, driver)
         for warning in doubts_of(job.program):
             say(warning)
         rewritten: dict[str, bytes] = {}
@@ -186,4 +203,4 @@ def built_kernel(
         common += ["-rdynamic"] * out_of_core
         taken = linker.link(common, libraries + portable_flags(routines[0].libs))
         link_flags = common[len(objects.compile_flags) :] + taken
-        yield Kernel(job, objects, list(linker.c_files), link_flags, linker.executable)
+        yield Kernel(job, objects, list(linker.c_files), link_flags, linker.executable, gone)

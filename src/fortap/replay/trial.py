@@ -3,7 +3,7 @@
 import shutil
 import tempfile
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -59,9 +59,10 @@ class Trial:
         self.replayer, self.repeat, self.spreads = replayer, repeat, spreads
         self.comparer, self.from_sources = Comparer(options), from_sources
 
-    def results(self, calls: Sequence[Call]) -> Iterator[Result]:
+    def results(self, calls: Sequence[Call], gone: Mapping[str, str]) -> Iterator[Result]:
+        """`gone` says why the program lacks some of the routines."""
         for group in together(calls):
-            problem = obstacle(group)
+            problem = gone.get(group[0].routine.name) or obstacle(group)
             with tempfile.TemporaryDirectory(prefix="fortap-") as scratch:
                 try:
                     found = (
