@@ -328,6 +328,32 @@ def test_a_routine_that_is_gone_does_not_stop_the_others(project):
     assert "no routine named m::old" in project.error("replay capture p.f90 --routine old")
 
 
+def test_an_output_of_a_type_from_the_main_program_is_refused_by_name(project):
+    text = """
+        module m
+          type t
+            integer :: k = 1
+          end type
+        contains
+          subroutine s(x)
+            class(t), intent(out) :: x
+            x%k = 3
+          end subroutine
+        end module
+        use m
+        type, extends(t) :: own
+          real :: r
+        end type
+        type(own) :: a
+        type(t) :: b
+        call s(a); call s(b)
+        end
+    """
+    project.capture(text, "--routine s --calls all")
+    own, plain = project.json("replay capture p.f90", status=2)["calls"]
+    assert "the dynamic type of x" in own["problem"] and plain["status"] == "equal"
+
+
 def test_a_capture_cannot_make_the_build_run_programs():
     from fortap.build.copies import portable_flags
 

@@ -38,6 +38,12 @@ class Call(NamedTuple):
     end: Savepoint | None  # None if the routine did not return
 
     @property
+    def missing(self) -> dict[str, str]:
+        """On entry, and why. Unlike the savepoint's own list, this has intent(out) data too."""
+        hidden = (e for e in self.start.entries[0] if e.get("hidden") and "missing" in e)
+        return {**self.start.missing, **{entry["name"]: entry["missing"] for entry in hidden}}
+
+    @property
     def gaps(self) -> list[str]:
         """What may explain a failure."""
         missing = self.start.missing.items()
@@ -129,9 +135,12 @@ def obstacle(group: Sequence[Call]) -> str:
         return routine.site["obstacle"]
     if any(call.end is None for call in group):
         return "the call did not return, so there is nothing to compare with"
-    for name, why in (item for call in group for item in call.start.missing.items()):
+    for name, why in (item for call in group for item in call.missing.items()):
         if why == UNKNOWN_TYPE and name.isidentifier():
-            return f"the dynamic type of {name} is not one of a module that the plan names"
+            return (
+                f"the dynamic type of {name} is not one of a module that the plan names; "
+                "if a main program or a routine defines it, move it to a module and capture again"
+            )
         if why.startswith("assumed size") and f"{name}=*" in routine.listed("extent"):
             return f"{name} was left out: {why}; give --extent {name}=EXPRESSION"
     if routine.needs_mpi and (len(ranks) != routine.mpi_size or ranks != list(range(len(ranks)))):
