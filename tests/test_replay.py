@@ -354,6 +354,53 @@ def test_an_output_of_a_type_from_the_main_program_is_refused_by_name(project):
     assert "the dynamic type of x" in own["problem"] and plain["status"] == "equal"
 
 
+def test_finalising_an_output_again_leaves_no_trace(project):
+    text = """
+        module m
+          type t
+            integer :: k = 1
+          contains
+            final :: release
+          end type
+          type node
+            integer :: k
+            type(node), pointer :: next
+          end type
+          type(node), pointer :: stack => null()
+          integer :: total = 0
+        contains
+          subroutine release(x)
+            type(t), intent(inout) :: x
+            type(node), pointer :: top
+            integer :: releases = 0
+            releases = releases + 1
+            total = total + x%k
+            if (.not. associated(stack)) error stop
+            top => stack; stack => top%next
+            deallocate (top)
+          end subroutine
+          subroutine s(x)
+            type(t), intent(out) :: x
+            x%k = total
+            if (associated(stack)) x%k = x%k + stack%k
+          end subroutine
+        end module
+        use m
+        type(t), save :: x
+        type(node), pointer :: new
+        do k = 1, 3
+          allocate (new); new = node(10*k, stack); stack => new
+        end do
+        call s(x); call s(x); call s(x)
+        print *, x%k
+        end
+    """
+    project.capture(text, "--routine s --calls all")
+    *others, last = project.json("replay capture p.f90 --repeat 2", status=2)["calls"]
+    assert [call["status"] for call in others] == ["equal", "equal"]
+    assert "while finalising x" in last["problem"]
+
+
 def test_a_capture_cannot_make_the_build_run_programs():
     from fortap.build.copies import portable_flags
 

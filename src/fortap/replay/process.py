@@ -129,7 +129,7 @@ class Stage:
                     hints = self.group[0].gaps if kind == "needs" else []  # of another way taken
                     raise ReplayError("; ".join([message.format(shown + more), *hints]))
         if not all("done" in report for report in reports):
-            raise ReplayError(_ending(status, self.group[0]))
+            raise ReplayError(_ending(status, self.group[0], reports[0]))
         written = load_store(str(store))
         if written.problems or len(written.savepoints) != len(self.group):
             raise ReplayError(
@@ -179,8 +179,14 @@ def _report(script: Path) -> dict[str, list[str]]:
     return report
 
 
-def _ending(status: int, call: Call) -> str:
+def _ending(status: int, call: Call, report: dict[str, list[str]]) -> str:
     how = f"with status {status}" if status >= 0 else f"by a signal ({signal.strsignal(-status)})"
+    if call.finalisable and "restored" in report and "entered" not in report:
+        return (
+            f"the program ended {how} while finalising {', '.join(call.finalisable)}: an "
+            "intent(out) argument is captured once it is finalised, and the call does that again; "
+            "replay the caller instead"
+        )
     hints = call.gaps
     if call.routine.needs_mpi:
         hints.append("only MPI's predefined handles, such as MPI_COMM_WORLD, hold in a replay")

@@ -44,6 +44,12 @@ class Call(NamedTuple):
         return {**self.start.missing, **{entry["name"]: entry["missing"] for entry in hidden}}
 
     @property
+    def finalisable(self) -> list[str]:
+        """The intent(out) arguments of derived type. A final procedure runs before the capture."""
+        objects = (e for e in self.start.entries[0] if e.get("hidden") and "object" in e)
+        return [entry["name"] for entry in objects if entry.get("role") == "argument"]
+
+    @property
     def gaps(self) -> list[str]:
         """What may explain a failure."""
         missing = self.start.missing.items()

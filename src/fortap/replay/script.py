@@ -149,7 +149,7 @@ def script_for(
     try:
         inputs, lost = _inputs(call, offsets)
         header = f"{routine.site['symbol']} {routine.name} {data_name} {routine.needs_mpi:d}"
-        lines = [f"{header} {verifies:d}", str(len(inputs)), *inputs]
+        lines = [f"{header} {bool(call.finalisable):d} {verifies:d}", str(len(inputs)), *inputs]
         if verifies and call.end:
             outputs = _outputs(call.start, call.end, offsets, unset or {})
             lines += [str(len(outputs)), *outputs]

@@ -47,6 +47,15 @@ def _variations(report: Report, first: Output, second: Output) -> list[str]:
     ]
 
 
+def _suspects(call: Call) -> str:
+    """For a difference that nothing else explains."""
+    names = ", ".join(call.finalisable)
+    return (
+        "the code is as it was captured, so look to the compiler's flags, or to a local that is "
+        "read before it is set"
+    ) + f"; a final procedure of {names} would also have changed it once more" * bool(names)
+
+
 class Trial:
     def __init__(
         self,
@@ -119,10 +128,7 @@ class Trial:
             if result.report.differences:
                 result.notes += result.call.gaps
             if result.report.differences and result.is_unedited and not result.notes:
-                result.notes.append(
-                    "the code is as it was captured, so look to the compiler's flags, or to a "
-                    "local that is read before it is set"
-                )
+                result.notes.append(_suspects(result.call))
         if self.repeat:
             for result, output in zip(
                 results, stage.run({"FORTAP_REPEAT": str(self.repeat)}), strict=True

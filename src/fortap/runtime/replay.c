@@ -1,6 +1,7 @@
 /* Replays one call in place of the main program, if FORTAP_REPLAY names a script.
    The script's first words are: the plan's symbol, the routine, the data file (relative to the
-   script), and 1 or 0 for whether to start MPI and whether outputs to verify follow the inputs. */
+   script), and 1 or 0 for whether to start MPI, whether the call may finalise an argument, and
+   whether outputs to verify follow the inputs. */
 #include "fortap.h"
 
 #include <dlfcn.h>
@@ -12,11 +13,14 @@
 #include <time.h>
 #include <unistd.h>
 
+void fortap_restore_refill(void); /* restore.c */
+
 static fortap_script inputs, outputs;
 static fortap_plan_t *plan;
 static const char *routine;
 static FILE *report; /* for Python; without it, messages are for people */
-static bool failed, armed, uses_mpi;
+static bool failed, uses_mpi, may_finalise;
+static bool entering; /* the inputs are restored, and the routine has not started yet */
 static int64_t repeats, runs, started_at;
 static int rounds;
 
@@ -91,6 +95,7 @@ static const char *read_script(const char *stem) {
   const char *data_name = fortap_next_word(&text), *slash = strrchr(path.bytes, '/');
   size_t folder_length = slash ? (size_t)(slash + 1 - path.bytes) : 0;
   uses_mpi = *fortap_next_word(&text) == '1';
+  may_finalise = *fortap_next_word(&text) == '1';
   bool verifies = *fortap_next_word(&text) == '1';
   fortap_text_add(&path, ".report");
   if (!verifies && (report = fopen(path.bytes, "w"))) setvbuf(report, NULL, _IOLBF, 0);
@@ -149,12 +154,32 @@ void fortap_main(const char *mark) {
 
 bool fortap_replay_is(fortap_string name) { return fortap_replaying && fortap_string_is(name, routine); }
 
-fortap_plan_t *fortap_replay_plan(void) { return plan; }
+/* For saved locals. Those of a final procedure are captured only from the routine's start. */
+fortap_plan_t *fortap_replay_plan(void) { return entering && may_finalise ? NULL : plan; }
+
+static void finish_round(void) {
+  for (const fortap_scope *scope = plan->scopes; scope; scope = scope->next)
+    if (scope->visit) fortap_walk_scope(scope);
+  fortap_walk_end();
+}
+
+/* An intent(out) argument was captured after its finalisation, which the call has now repeated. */
+static void undo_finalisation(void) {
+  fortap_restore_refill();
+  do {
+    fortap_walk_begin(FORTAP_RESTORE, plan->in_sight);
+    finish_round();
+  } while (fortap_restore_again());
+  fill_stack();
+  started_at = now();
+}
 
 bool fortap_replay_captures(const char *name) {
-  if (!armed || strcmp(name, routine)) return false;
-  armed = false;
-  return true;
+  if (!entering || strcmp(name, routine)) return false;
+  entering = false;
+  if (runs == 1) fortap_replay_remark("entered", fortap_string_of(routine));
+  if (may_finalise) undo_finalisation();
+  return runs == 1;
 }
 
 bool fortap_replay_absent(fortap_string name) {
@@ -192,17 +217,13 @@ bool fortap_replay_next(void) {
 
 /* True for as long as the caller must describe the arguments again. */
 bool fortap_restoring(void) {
-  if (rounds++) {
-    for (const fortap_scope *scope = plan->scopes; scope; scope = scope->next)
-      if (scope->visit) fortap_walk_scope(scope);
-    fortap_walk_end();
-  }
+  if (rounds++) finish_round();
   if (rounds == 1 || fortap_restore_again()) {
     fortap_walk_begin(FORTAP_RESTORE, plan->in_sight);
     return true;
   }
   note_time("restored");
-  armed = runs == 1;
+  entering = true;
   started_at = now();
   fill_stack();
   return false;

@@ -15,6 +15,7 @@ static fortap_script *script;
 static uint64_t noise;
 static bool spares_exact; /* scalars, and round numbers such as 1 and 0.25 */
 static bool unsettled;
+static bool refilling; /* what is in place may have been changed since */
 static int rounds;
 
 static fortap_entry *pending; /* of the allocatable or pointer in hand */
@@ -29,9 +30,12 @@ void fortap_restore_begin(fortap_script *inputs, int64_t noise_seed) {
   fortap_restoration++;
 }
 
+void fortap_restore_refill(void) { refilling = true; }
+
 bool fortap_restore_again(void) {
   bool again = unsettled;
   unsettled = false;
+  refilling &= again;
   rounds = again ? rounds + 1 : 0;
   if (rounds > MOST_ROUNDS) fortap_replay_problem("tangled", fortap_string_of("pointers"));
   fortap_replay_check();
@@ -99,7 +103,7 @@ static void place_only(fortap_entry *entry, const fortap_member *member) {
 static const char *place(fortap_entry *entry, const fortap_member *member) {
   bool moved = entry->address != member->array.address;
   if (is_placed(entry) && moved && entry->is_anchor) unsettled = true;
-  if (!member->object && (moved || !is_placed(entry))) fill(entry, member);
+  if (!member->object && (moved || refilling || !is_placed(entry))) fill(entry, member);
   place_only(entry, member);
   return *entry->children == '-' ? NULL : entry->children;
 }
@@ -224,6 +228,7 @@ bool fortap_restore_attempt(fortap_string name, fortap_string traits, int attemp
     if (is(pending, "none")) accepted = fortap_freeing = true;
     else if (fortap_has_word(traits, "apart")) last_attempt = false;
     else if (is(pending, "point")) aim(pending);
+    else if (refilling) last_attempt = false; /* its target may be freed, so see what is there */
     else if (reusable) point_at(pending, pending->address, true);
     else make(pending, 1);
     if (!last_attempt && !accepted && !is_placed(pending)) fortap_freeing = true;
