@@ -244,6 +244,12 @@ def test_an_output_that_depends_on_the_clock_is_explained(project):
     assert "no field has that name" in project.error("replay capture p.f90 --ignore tock")
 
 
+def test_random_numbers_are_named_as_the_cause(project):
+    text = "subroutine s(x)\ncall random_number(x)\nend\ncall s(x); call s(x)\nend\n"
+    project.capture(text, "--routine s --calls 2")
+    assert "likely cause is random_number" in project.fortap("replay capture p.f90", 1).stdout
+
+
 def test_arguments_of_every_form_replay(project):
     text = """
         subroutine s(n, a, b, word, words, flag, p, grown, *)

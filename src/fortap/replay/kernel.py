@@ -23,7 +23,7 @@ from fortap.model.program import Program
 from fortap.model.scope import INTRINSIC_MODULES
 from fortap.model.sources import find_c_files
 from fortap.model.usage import Analysis
-from fortap.replay.recorded import Routine
+from fortap.replay.recorded import Routine, is_mpi_name
 from fortap.replay.toolchain import compiler_for, flags_for, run_paths, without_archives
 from fortap.settings import Settings, make_settings
 from fortap.source.compiler import check
@@ -102,7 +102,7 @@ def _plan(
     job = job._replace(settings=settings, targets=targets)
     # The linker asks for a stand-in for MPI only if it has no real one.
     reached = (scope for target in job.targets for scope in target.state.usage.routines)
-    callees = {scope.source for scope in reached if not re.fullmatch(r"mpi_\w+", scope.name)}
+    callees = {scope.source for scope in reached if not is_mpi_name(scope.name)}
     needed = {*duties_for(job.targets), *(os.path.realpath(source.path) for source in callees)}
     return job, {s.path for s in job.program.index if os.path.realpath(s.path) in needed}, gone
 

@@ -1,6 +1,7 @@
 """The calls in a capture, and what it says about the routines that made them."""
 
 import os
+import re
 import shlex
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
@@ -14,6 +15,11 @@ from fortap.store.meta import MetaValue
 from fortap.store.savepoint import Savepoint
 
 _MOST_NAMES = 10
+
+
+def is_mpi_name(name: str) -> bool:
+    """MPI's own, or that of a stand-in which sources hold for builds without it."""
+    return bool(re.fullmatch(r"mpi_\w+", name))
 
 
 class Routine(NamedTuple):
@@ -41,7 +47,7 @@ class Call(NamedTuple):
     def missing(self) -> dict[str, str]:
         """On entry, and why. Unlike the savepoint's own list, this has intent(out) data too."""
         hidden = (e for e in self.start.entries[0] if e.get("hidden") and "missing" in e)
-        return {**self.start.missing, **{entry["name"]: entry["missing"] for entry in hidden}}
+        return {**self.start.missing, **{e["name"]: str(e["missing"]) for e in hidden}}
 
     @property
     def finalisable(self) -> list[str]:
@@ -61,7 +67,14 @@ class Call(NamedTuple):
         hints = [f"not captured: {', '.join(lacking[:_MOST_NAMES])}{more}"] if lacking else []
         if names := ", ".join(self.routine.listed("open_ended")):
             hints.append(f"it may reach past what was captured of {names}; see --extent")
-        if names := ", ".join(n for n in self.routine.listed("unseen") if not n.startswith("mpi_")):
+        unseen = [name for name in self.routine.listed("unseen") if not is_mpi_name(name)]
+        if "random_number" in unseen:
+            unseen.remove("random_number")
+            hints.append(
+                "the likely cause is random_number, whose generator's state is not captured; "
+                "pass the numbers in, or --ignore the fields that depend on them"
+            )
+        if names := ", ".join(unseen):
             hints.append(f"it uses what fortap cannot see into: {names}")
         if "does_io" in self.routine.site:
             hints.append(
