@@ -447,7 +447,7 @@ def test_an_extracted_kernel_checks_itself_without_python(model, tmp_path_factor
 
 
 def test_an_extracted_kernel_with_c_and_outputs_that_are_never_set(project):
-    project.write("twice.c", "void twice_(float *x) {\n  *x *= 2;\n}\n")
+    project.write("twice.c", "#define F(name) name##_\nvoid F(twice)(float *x) {\n  *x *= 2;\n}\n")
     project.write("other.c", "void other(void) {}\n")
     project.write(
         "m.f90",

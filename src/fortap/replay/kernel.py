@@ -5,6 +5,7 @@ import os
 import re
 import sys
 from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
@@ -23,10 +24,11 @@ from fortap.model.program import Program
 from fortap.model.scope import INTRINSIC_MODULES
 from fortap.model.sources import find_c_files
 from fortap.model.usage import Analysis
+from fortap.parallel import worker_count
 from fortap.replay.recorded import Routine, is_mpi_name
 from fortap.replay.toolchain import compiler_for, flags_for, run_paths, without_archives
 from fortap.settings import Settings, make_settings
-from fortap.source.compiler import check
+from fortap.source.compiler import c_compiler, check, execute
 from fortap.source.flags import arguments
 from fortap.source.text import read_text
 
@@ -116,8 +118,10 @@ class _Linker:
 
     @cached_property
     def c_homes(self) -> dict[str, str]:
-        paths = reversed(find_c_files(self.job.settings.source))
-        return {name: path for path in paths for name in _functions_in(path)}
+        paths = find_c_files(self.job.settings.source)[::-1]
+        with ThreadPoolExecutor(worker_count()) as pool:
+            found = pool.map(lambda path: _functions_in(path, self.objects.c_flags), paths)
+        return {name: path for path, names in zip(paths, found, strict=True) for name in names}
 
     def add_sources_of(self, lacking: set[str]) -> bool:
         program, units = self.job.program, {unit_of(symbol) for symbol in lacking}
@@ -152,8 +156,11 @@ class _Linker:
         return chosen
 
 
-def _functions_in(c_file: str) -> set[str]:
-    defined = re.findall(r"(\w+)\s*\([^;{}()]*\)\s*\{", read_text(c_file))
+def _functions_in(c_file: str, flags: list[str]) -> set[str]:
+    """Macros often make the names. If they cannot be expanded, compiling the file will say why."""
+    expanded = execute([*c_compiler().command, *flags, "-E", "-P", os.path.abspath(c_file)])
+    text = read_text(c_file) if expanded.returncode else os.fsdecode(expanded.stdout)
+    defined = re.findall(r"(\w+)\s*\([^;{}()]*\)\s*\{", text)
     return set(defined) - {"main"}
 
 
