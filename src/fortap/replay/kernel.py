@@ -22,14 +22,14 @@ from fortap.capture.targets import definitions_of, doubts_of, requested_paths, t
 from fortap.errors import say
 from fortap.model.program import Program
 from fortap.model.scope import INTRINSIC_MODULES
-from fortap.model.sources import find_c_files
+from fortap.model.sources import find_c_files, find_files
 from fortap.model.usage import Analysis
 from fortap.parallel import worker_count
 from fortap.replay.recorded import Routine, is_mpi_name
 from fortap.replay.toolchain import compiler_for, flags_for, run_paths, without_archives
 from fortap.settings import Settings, make_settings
 from fortap.source.compiler import c_compiler, check, execute
-from fortap.source.flags import arguments
+from fortap.source.flags import arguments, is_fortran
 from fortap.source.text import read_text
 
 DRIVER = "fortap_driver"
@@ -169,7 +169,9 @@ def built_kernel(
     routines: Sequence[Routine], sources: Sequence[str], flags: list[str], markers: bool = True
 ) -> Iterator[Kernel]:
     """The objects stay in the cache, so that after an edit only what changed is compiled."""
-    words = flags_for(routines, sources, flags)
+    files = list(find_files(sources, lambda _: True))  # the only walk of the tree
+    words = flags_for(routines, files, flags)
+    compilable = [path for path in files if is_fortran(path) or path.endswith(".c")]
     key = cache.digest(
         os.getcwd(),
         sources,
@@ -182,7 +184,7 @@ def built_kernel(
         folder.mkdir(exist_ok=True)
         driver = folder / f"{DRIVER}.f90"
         driver.write_text(f"      program {DRIVER}\n      end program\n")
-        job, needed, gone = _plan(routines, sources, words, driver)
+        job, needed, gone = _plan(routines, compilable, words, driver)
         for warning in doubts_of(job.program):
             say(warning)
         rewritten: dict[str, bytes] = {}

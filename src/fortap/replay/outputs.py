@@ -1,7 +1,7 @@
 """Compares what a replay gave with the end of the captured call."""
 
 import re
-from collections.abc import Container, Iterator
+from collections.abc import Collection, Iterator
 
 from fortap.store.contents import UNKNOWN_TYPE, Found, Structure
 from fortap.store.diff import Comparer, Difference
@@ -26,8 +26,10 @@ def _never_set_pointers(start: Savepoint, replayed: Savepoint) -> set[str]:
     return {name for name, why in missing if why == "unreadable" != start.contents.find(name)}
 
 
-def is_through(name: str, pointers: Container[str]) -> bool:
-    return any(name[: step.start()] in pointers for step in re.finditer(r"[%(]|$", name))
+def is_through(name: str, pointers: Collection[str]) -> bool:
+    return bool(pointers) and any(
+        name[: step.start()] in pointers for step in re.finditer(r"[%(]|$", name)
+    )
 
 
 def differences(
@@ -43,7 +45,7 @@ def differences(
     for name in dict.fromkeys([*end.contents.full_names, *replayed.contents.full_names]):
         expected, got = end.contents.find(name), replayed.contents.find(name)
         shown = (replayed if expected is None else end).contents.shown(name)
-        if wild and is_through(shown, wild):
+        if is_through(shown, wild):
             comparer.report.discounted += shown in wild
             comparer.report.unset_bytes |= {shown + POINTS: 1} if shown in wild else {}
             continue

@@ -7,7 +7,6 @@ from collections.abc import Sequence
 from fortap.build.copies import portable_flags
 from fortap.errors import say
 from fortap.model.includes import include_dirs
-from fortap.model.sources import find_files
 from fortap.replay.recorded import Routine
 from fortap.source.compiler import Compiler, fortran_compiler, named_compiler
 from fortap.source.flags import arguments, is_fortran, read_flags
@@ -26,9 +25,9 @@ def compiler_for(routines: Sequence[Routine]) -> Compiler:
     return named_compiler([recorded])
 
 
-def flags_for(routines: Sequence[Routine], sources: Sequence[str], given: list[str]) -> list[str]:
+def flags_for(routines: Sequence[Routine], files: Sequence[str], given: list[str]) -> list[str]:
     words = [*_taken_by(compiler_for(routines), _recorded_flags(routines)), *given]
-    return words + _other_includes(words, sources)
+    return words + _other_includes(words, files)
 
 
 def _recorded_flags(routines: Sequence[Routine]) -> list[str]:
@@ -54,9 +53,9 @@ def _taken_by(compiler: Compiler, words: list[str]) -> list[str]:
     return [word for a in given if a.words not in refused for word in a.words]
 
 
-def _other_includes(words: Sequence[str], sources: Sequence[str]) -> list[str]:
+def _other_includes(words: Sequence[str], files: Sequence[str]) -> list[str]:
     """The recorded flags are those of the routine's own file."""
-    given, files = read_flags(words).include_dirs, list(find_files(sources, lambda _: True))
+    given = read_flags(words).include_dirs
     needed = include_dirs(given, files, list(filter(is_fortran, files)))
     return [f"-I{os.path.abspath(folder)}" for folder in needed if folder not in given]
 
