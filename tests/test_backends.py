@@ -204,6 +204,39 @@ def test_netcdf_holds_the_same_as_a_native_capture(project):
     project.fortap("replay back p.f90")
 
 
+def test_netcdf_takes_many_variables_and_metadata_that_only_some_savepoints_have(project):
+    import xarray
+
+    text = """
+    module m
+      type cell
+        real(8), allocatable :: a(:)
+      end type
+    contains
+      subroutine s(cells)
+        type(cell), intent(in) :: cells(:)
+        !$DSL START STENCIL(name=inner; n=size(cells))
+        print *, cells(1)%a(1)
+        !$DSL END STENCIL(name=inner)
+      end subroutine
+    end module
+    use m
+    type(cell) :: cells(60)
+    do k = 1, 3
+      cells = [(cell(spread(1d0*i*k, 1, 10000)), i=1, 60)]
+      call s(cells)
+    end do
+    end
+    """
+    options = "--routine s --stencils --calls all --meta \"kind='sea'\" --backend netcdf"
+    points = project.capture(text, options).savepoints
+    with xarray.open_dataset(project.path / "capture/capture.nc") as data:
+        assert data["savepoint"].values.tolist() == [point.name for point in points]
+        assert data["meta.kind"].values.tolist() == [p.meta.get("kind", "") for p in points]
+        for i in (1, 60):
+            assert data[f"cells({i})%a"][::4, -1].values.tolist() == [i, 2 * i, 3 * i]
+
+
 def test_netcdf_writes_large_fields_in_slabs_and_survives_a_kill(project):
     text = """
     subroutine s(a, b)

@@ -15,9 +15,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as arrays
 from stores import field, write_store
+from trials import capped, damaged, replaced, trials
 
 import fortap
 from fortap.store.convert import convert
+from fortap.store.opening import load_store
 
 U = np.arange(24.0).reshape(2, 3, 4)
 
@@ -182,6 +184,27 @@ def test_format_version_3_stays_readable(project):
         point = store.savepoint("step_in", big=5_000_000_000)
         assert point["z"].tolist() == [1 + 2j] * 2 and point["label"] == "sea" and point["on"]
     assert project.open("samples/ser").meta == {"model": "sample"}
+    with pytest.warns(UserWarning, match="killed"):
+        points = project.open("samples/killed.nc").savepoints
+    assert [point["u"][-1] for point in points] == [0, 1, 1, 2] and points[2]["label"] == "ice"
+
+
+@pytest.mark.parametrize("name", ["netcdf.nc", "killed.nc", "killed.nc.journal"])
+def test_a_flipped_bit_in_netcdf_is_never_read_as_right_and_never_hangs(project, name):
+    shutil.copytree(ROOT / "tests/samples/version-3", project.path / "samples")
+    path = project.path / "samples" / name
+
+    def content():
+        points = load_store(str(path).removesuffix(".journal")).savepoints
+        return {(p.name, p.pair, field, bytes(p.raw(field))) for p in points for field in p}
+
+    whole = content()
+    for choose in trials(60):
+        with replaced(path, damaged(path.read_bytes(), choose)), capped():
+            try:
+                assert content() <= whole
+            except fortap.FortapError as error:
+                assert error.where
 
 
 def test_netcdf_files_can_be_opened_again_and_again(project):

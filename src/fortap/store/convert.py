@@ -23,22 +23,23 @@ FORMATS = ("native", "serialbox", "netcdf")
 _PLACE = ("at", "crc", "in", "slot")
 
 
-def _moved(savepoint: Savepoint, entry: dict[str, Any], writer: Writer, advance: Advance) -> Any:
+def _record_of(savepoint: Savepoint, entry: dict[str, Any]) -> Record | None:
     contents = savepoint.contents  # which has checked each entry that has data
-    if not has_data(entry):
+    name = contents.shown(decoded(entry["name"])).lstrip(":")
+    return record_from(savepoint.index, name, entry) if has_data(entry) else None
+
+
+def _entry_of(record: Record) -> dict[str, Any]:
+    layout = {key: getattr(record, key) for key in ("type", "size", "shape", "lower")}
+    return {"name": encoded(record.name)} | layout
+
+
+def _moved(entry: dict[str, Any], record: Record | None, writer: Writer, advance: Advance) -> Any:
+    if record is None:
         return entry
-    index, name = savepoint.index, contents.shown(decoded(entry["name"])).lstrip(":")
-    record = record_from(index, name, entry)
     place = writer.put(record, bool(entry.get("hidden")))
     advance(record.nbytes)
     return {key: value for key, value in entry.items() if key not in _PLACE} | place
-
-
-def _described(record: Record, writer: Writer, advance: Advance) -> dict[str, Any]:
-    layout = {key: getattr(record, key) for key in ("type", "size", "shape", "lower")}
-    place = writer.put(record, False)
-    advance(record.nbytes)
-    return {"name": encoded(record.name)} | layout | place
 
 
 def _lines(index: Index, writer: Writer, advance: Advance) -> Iterator[bytes]:
@@ -47,9 +48,12 @@ def _lines(index: Index, writer: Writer, advance: Advance) -> Iterator[bytes]:
         savepoint = Savepoint(index, line)
         writer.begin(savepoint)
         for number, entries in enumerate(savepoint.entries):
-            fields = [_moved(savepoint, entry, writer, advance) for entry in entries]
+            pairs: Sequence[tuple[dict[str, Any], Record | None]]
             if index.own_records:
-                fields = [_described(r, writer, advance) for r in index.own_records(savepoint.pair)]
+                pairs = [(_entry_of(r), r) for r in index.own_records(savepoint.pair)]
+            else:
+                pairs = [(entry, _record_of(savepoint, entry)) for entry in entries]
+            fields = [_moved(*pair, writer, advance) for pair in pairs]
             yield line_of(
                 ({"more": savepoint.pair} if number else index.parse(line)) | {"fields": fields}
             )

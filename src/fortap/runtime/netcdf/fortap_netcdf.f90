@@ -1,4 +1,4 @@
-! The calls of netcdf-fortran, for netcdf_sink.c. Each gives the library's status.
+! The calls of netcdf-fortran, for netcdf_sink.h. Each gives the library's status.
 module fortap_netcdf
   use, intrinsic :: iso_c_binding, only: c_bool, c_char, c_int, c_null_char
   use netcdf
@@ -49,14 +49,19 @@ contains
     define = nf90_def_var(file, string(name), types(type), dimensions, id, chunksizes=chunk)
   end function
 
+  integer(c_int) function end_defining(file) bind(c, name='fortap_nc_end_defining')
+    integer(c_int), value :: file
+
+    end_defining = nf90_enddef(file)
+  end function
+
   ! Each chunk is written once, and a cache for each of many variables would fill the memory.
   ! Until the variable is in the file, a size of 0 stands for the default.
   integer(c_int) function uncache(file, id) bind(c, name='fortap_nc_uncache')
     integer(c_int), value :: file, id
     integer, external :: nf_set_var_chunk_cache
 
-    uncache = nf90_enddef(file)
-    if (uncache == nf90_noerr) uncache = nf_set_var_chunk_cache(file, id, 0, 1, 100)
+    uncache = nf_set_var_chunk_cache(file, id, 0, 1, 100)
   end function
 
   integer(c_int) function annotate(file, id, rank, lower) bind(c, name='fortap_nc_lower_bounds')

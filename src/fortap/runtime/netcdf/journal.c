@@ -1,6 +1,6 @@
 /* HDF5 rewrites its tables in place, so a kill can make a whole file unreadable. It never moves
    the data, though, and the journal leads to that without the tables. See docs/format.md. */
-#include "journal.h"
+#include "netcdf_sink.h"
 
 #include <errno.h>
 #include <fcntl.h>

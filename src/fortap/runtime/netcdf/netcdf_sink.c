@@ -1,7 +1,6 @@
 /* The netcdf backend: one file, with a variable for each field and a record for each savepoint.
    A record that a field lacks takes no space. */
-#include "../export.h"
-#include "journal.h"
+#include "netcdf_sink.h"
 
 #include <errno.h>
 #include <stdio.h>
@@ -9,24 +8,16 @@
 #include <string.h>
 #include <time.h>
 
-int fortap_nc_create(const char *path, int *file, int *group);
-int fortap_nc_dimension(int file, const char *name, int length, int *id);
-int fortap_nc_define(int file, const char *name, int type, int rank, const int *dimensions, const int *chunk, int *id);
-int fortap_nc_lower_bounds(int file, int id, int rank, const int64_t *lower);
-int fortap_nc_uncache(int file, int id);
-int fortap_nc_put(int file, int id, const int *start, const int *count, const void *bytes);
-int fortap_nc_flush(int file, bool closing);
-void fortap_nc_explain(int status, char *text);
-
-enum { SLAB = 1 << 20, PIECE = 32 << 10, MOST_DIMENSIONS = FORTAP_MAX_RANK + 2 };
+enum { SLAB = 1 << 20, PIECE = 32 << 10 };
 enum { BOOKKEEPING = 8 << 10 }; /* at most, for one field in the file */
 enum { MOST_UNFLUSHED = 64 << 20 };
-static const double FLUSH_SHARE = 0.05, FLUSH_CREDIT = 0.1; /* of the time; seconds of it in advance */
+static const double FLUSH_SHARE = 0.05, FLUSH_CREDIT = 0.25; /* of the time; seconds of it in advance */
 
 static int file, group, records, names, index_variable, index_size;
 static char *slab;
 static uint64_t unflushed;
 static fortap_text waiting_lines;
+static bool has_savepoints;
 static double next_flush;
 
 static double now(void) {
@@ -58,10 +49,6 @@ static const char *open_file(const char *run, const char *prefix) {
   return explained(status);
 }
 
-static int put_one(int variable, const fortap_exported *savepoint, const void *value) {
-  return fortap_nc_put(file, variable, (int[]){(int)savepoint->slot + 1}, (int[]){1}, value);
-}
-
 static int put_meta(const fortap_exported *savepoint, fortap_string key, fortap_value value) {
   static fortap_table variables;
   char name[128];
@@ -73,10 +60,12 @@ static int put_meta(const fortap_exported *savepoint, fortap_string key, fortap_
     status = stored ? fortap_nc_define(file, stored, value.type, 1, &records, (int[]){64}, &variable) : ENOMEM;
     slot->number = (uint64_t)variable;
   }
+  if (status) return status;
   fortap_make_utf8((char *)value.text.bytes, value.text.length);
-  const void *as[] = {[FORTAP_BOOL] = &(int8_t){(int8_t)value.integer}, &(int32_t){(int32_t)value.integer},
-                      &value.integer, &(float){(float)value.real}, &value.real, &value.text.bytes};
-  return status ? status : put_one(variable, savepoint, as[value.type]);
+  if (value.type == FORTAP_STRING) return fortap_nc_write_string(variable, savepoint->slot, value.text.bytes);
+  const fortap_string as[] = {[FORTAP_BOOL] = {(char *)&(int8_t){(int8_t)value.integer}, 1}, {(char *)&(int32_t){(int32_t)value.integer}, 4},
+                              {(char *)&value.integer, 8}, {(char *)&(float){(float)value.real}, 4}, {(char *)&value.real, 8}};
+  return fortap_nc_write(file, &(fortap_nc_box){variable, {(int)savepoint->slot + 1}, {1}}, as[value.type], true);
 }
 
 static const char *begin(fortap_exported *savepoint, fortap_string name, const char *meta) {
@@ -84,7 +73,8 @@ static const char *begin(fortap_exported *savepoint, fortap_string name, const c
   fortap_value value;
   const char *problem = fortap_export_room("", ".nc", 0);
   if (problem) return problem;
-  int status = put_one(names, savepoint, &name.bytes);
+  has_savepoints = true;
+  int status = fortap_nc_write_string(names, savepoint->slot, name.bytes);
   for (fortap_json items = {.at = meta}; !status && fortap_json_next(&items) && fortap_json_value(items.value, &value);)
     status = put_meta(savepoint, fortap_json_string(items.key, &key), value);
   return explained(status);
@@ -130,12 +120,12 @@ static int define(fortap_form *form, const int *chunk) {
   dimensions[form->rank] = records;
   if (!status) status = fortap_nc_define(file, form->name, form->type, form->rank + 1, dimensions, chunk, &form->variable);
   if (!status && rank) status = fortap_nc_lower_bounds(file, form->variable, rank, form->lower + form->has_parts);
-  return status ? status : fortap_nc_uncache(file, form->variable);
+  if (!status) fortap_nc_defined(form->variable);
+  return status;
 }
 
 static const char *write_field(const fortap_exported *savepoint, fortap_form *form, const fortap_stream *stream, uint32_t *crc) {
-  int chunk[MOST_DIMENSIONS], start[MOST_DIMENSIONS], count[MOST_DIMENSIONS];
-  int split = slab_shape(form, chunk);
+  int chunk[MOST_DIMENSIONS], split = slab_shape(form, chunk);
   uint64_t slab_bytes = form->width, slabs = 1; /* the last along a dimension is stored whole */
   for (int d = 0; d < form->rank; d++) {
     slab_bytes *= (uint64_t)chunk[d];
@@ -145,6 +135,8 @@ static const char *write_field(const fortap_exported *savepoint, fortap_form *fo
   if (problem) return problem;
   unflushed += BOOKKEEPING;
   int status = form->variable < 0 ? define(form, chunk) : 0;
+  fortap_nc_box box = {.variable = form->variable};
+  int *start = box.start, *count = box.count;
   for (size_t done = 0, length; !status && done < stream->size / form->unit; done += length) {
     size_t rest = done;
     length = 1;
@@ -161,16 +153,17 @@ static const char *write_field(const fortap_exported *savepoint, fortap_form *fo
       fortap_export_pack(form, stream, done + at, part, slab + at * form->width);
       *crc = fortap_crc32c(*crc, slab + at * form->width, part * form->width);
     }
-    status = fortap_nc_put(file, form->variable, start, count, slab);
-    if (!status) status = fortap_journal_slab(savepoint->slot, form->name, (fortap_string){slab, length * form->width}, slab_bytes);
+    fortap_string bytes = {slab, length * form->width};
+    status = fortap_nc_write(file, &box, bytes, slabs == 1);
+    if (!status) status = fortap_journal_slab(savepoint->slot, form->name, bytes, slab_bytes);
   }
   return explained(status);
 }
 
 /* The file holds a copy of the index, and so needs no other. */
 static int flush(bool closing) {
-  int length = (int)waiting_lines.length;
-  int status = length ? fortap_nc_put(group, index_variable, (int[]){index_size + 1}, &length, waiting_lines.bytes) : 0;
+  int length = (int)waiting_lines.length, status = fortap_nc_catch_up(file);
+  if (!status && length) status = fortap_nc_put(group, index_variable, (int[]){index_size + 1}, &length, waiting_lines.bytes);
   int flushed = fortap_nc_flush(file, closing);
   index_size += length;
   waiting_lines.length = unflushed = 0;
@@ -180,7 +173,7 @@ static int flush(bool closing) {
 /* Flushing only serves other readers of an unfinished file, so it gets a small share of the time. */
 static int flush_if_due(void) {
   double start = now();
-  if (start + FLUSH_CREDIT < next_flush && unflushed < MOST_UNFLUSHED) return 0;
+  if (!has_savepoints || (start + FLUSH_CREDIT < next_flush && unflushed < MOST_UNFLUSHED)) return 0;
   int status = flush(false);
   next_flush = (next_flush > start ? next_flush : start) + (now() - start) / FLUSH_SHARE;
   return status;

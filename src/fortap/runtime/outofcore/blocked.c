@@ -66,13 +66,6 @@ static void move_box(const matrix *m, box b, char *buffer, bool writes) {
   }
 }
 
-/* So that the disk works while the next block is turned. */
-static void write_behind(const matrix *m) {
-#ifdef SYNC_FILE_RANGE_WRITE
-  if (bytes_in(m) > ooc_memory()) sync_file_range(m->file, 0, 0, SYNC_FILE_RANGE_WRITE);
-#endif
-}
-
 static char *take_buffer(int64_t size) {
   char *buffer = mmap(NULL, (size_t)size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
   if (buffer == MAP_FAILED) ooc_fail("there is no memory for a buffer of %lld bytes. Lower FORTAP_MEMORY.", (long long)size), ooc_stop(NULL);
@@ -119,7 +112,7 @@ static void transpose_in_bands(const matrix *to, const matrix *from) {
       turn(out, panel.columns, in + i * size, from->rows, rows, panel.columns, size);
       move_box(&flat, (box){i * to->rows + j * rows, 0, rows * panel.columns, 1}, out, true);
     }
-    write_behind(to);
+    ooc_write_behind(to->file, bytes_in(to));
   }
   for (int64_t i = (from->rows - 1) / height * height; i >= 0 && width < from->columns; i -= height) { /* the last may still be cached */
     box band = clipped(to, (box){0, i, to->rows, height});
@@ -128,7 +121,7 @@ static void transpose_in_bands(const matrix *to, const matrix *from) {
       for (int64_t c = 0, rows = least(width, to->rows - j); c < band.columns; c++)
         memcpy(out + (c * to->rows + j) * size, in + (j * band.columns + c * rows) * size, (size_t)(rows * size));
     move_box(to, band, out, true);
-    write_behind(to);
+    ooc_write_behind(to->file, bytes_in(to));
   }
   give_back(in, 2 * large);
 }

@@ -90,12 +90,16 @@ static int64_t resident_in_files(int statm) {
   return strtoll(at, NULL, 10) * sysconf(_SC_PAGESIZE);
 }
 
+/* What cannot stay in memory must be written anyway, and the program should not wait for that. */
+void ooc_write_behind(int file, int64_t size) {
+#ifdef SYNC_FILE_RANGE_WRITE
+  if (size > ooc_memory()) sync_file_range(file, 0, 0, SYNC_FILE_RANGE_WRITE);
+#endif
+}
+
 static void drop(const ooc_region *region) {
   madvise(region->address, region->size, MADV_DONTNEED);
-#ifdef SYNC_FILE_RANGE_WRITE
-  /* What cannot stay in memory must be written anyway, and the program should not wait for that. */
-  if ((int64_t)region->size > ooc_memory()) sync_file_range(region->file, 0, 0, SYNC_FILE_RANGE_WRITE);
-#endif
+  ooc_write_behind(region->file, (int64_t)region->size);
 }
 
 static void *watch(void *unused) {

@@ -128,6 +128,7 @@ int64_t ooc_memory(void);
 int64_t ooc_budget(void);
 void ooc_keep_budget(void);
 void ooc_set_aside(int64_t bytes);
+void ooc_write_behind(int file, int64_t size);
 
 /* faults.c */
 void ooc_catch_faults(void);
