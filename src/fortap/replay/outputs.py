@@ -1,9 +1,8 @@
 """Compares what a replay gave with the end of the captured call."""
 
-import re
 from collections.abc import Collection, Iterator
 
-from fortap.store.contents import UNKNOWN_TYPE, Found, Structure
+from fortap.store.contents import STEP, UNKNOWN_TYPE, Found, Structure
 from fortap.store.diff import Comparer, Difference
 from fortap.store.record import Record
 from fortap.store.savepoint import Savepoint
@@ -27,8 +26,8 @@ def _never_set_pointers(start: Savepoint, replayed: Savepoint) -> set[str]:
 
 
 def is_through(name: str, pointers: Collection[str]) -> bool:
-    return bool(pointers) and any(
-        name[: step.start()] in pointers for step in re.finditer(r"[%(]|$", name)
+    return bool(pointers) and (
+        name in pointers or any(name[: step.start()] in pointers for step in STEP.finditer(name))
     )
 
 

@@ -422,6 +422,7 @@ char *fortap_next_word(char **text);
 /* restore.c */
 extern int64_t fortap_restoration; /* counts the times that the inputs were restored */
 void fortap_restore_begin(fortap_script *inputs, int64_t noise_seed); /* 0: none; < 0: less */
+void fortap_restore_refill(void); /* until the walk settles, fill what is in place too */
 bool fortap_restore_again(void);
 bool fortap_restore_attempt(fortap_string name, fortap_string traits, int attempt);
 const char *fortap_restore_member(const fortap_member *member, bool dynamic);

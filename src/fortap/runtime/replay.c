@@ -13,8 +13,6 @@
 #include <time.h>
 #include <unistd.h>
 
-void fortap_restore_refill(void); /* restore.c */
-
 static fortap_script inputs, outputs;
 static fortap_plan_t *plan;
 static const char *routine;

@@ -9,7 +9,7 @@ from fortap.store.record import Bounds, Record, bounds_of, record_from
 
 NO_STORAGE = ("absent", "unallocated", "unassociated")  # states of the program, not omissions
 UNKNOWN_TYPE = "its dynamic type is unknown"
-_STEP = re.compile(r"[%(]")
+STEP = re.compile(r"[%(]")
 
 
 class Structure(NamedTuple):
@@ -31,7 +31,7 @@ def has_data(entry: dict[str, Any]) -> bool:
 
 
 def _split(name: str) -> tuple[str, str]:
-    step = _STEP.search(name)
+    step = STEP.search(name)
     return (name[: step.start()], name[step.start() :]) if step else (name, "")
 
 
@@ -90,7 +90,7 @@ class Contents:
             for table in (self.records, self.missing, self.structures):
                 if name in table:
                     return table[name]
-            for step in _STEP.finditer(name, done):
+            for step in STEP.finditer(name, done):
                 link = self.structures.get(name[: step.start()])
                 if link and (other := link.same or link.alias):
                     name, done = other + name[step.start() :], len(other) + 1

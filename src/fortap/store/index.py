@@ -2,10 +2,10 @@
 
 import json
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import TYPE_CHECKING, Any, BinaryIO, Protocol
 
 from fastcrc import crc32
 
@@ -16,6 +16,7 @@ if TYPE_CHECKING:
 
 FORMAT_VERSION = 3
 SCANS_BEFORE_TABLE = 4  # one look-up needs no table, and many must not take quadratic time
+_BLOCK = 1 << 18
 _SUFFIX = len(" 01234567")
 
 
@@ -170,20 +171,34 @@ class Index:
 
 def read_index(path: str, rank: int) -> Index:
     with open(path, "rb") as file:
-        return filled(Index(path, rank), file.read())
+        return filled(Index(path, rank), _blocks(file))
 
 
-def filled(index: Index, content: bytes) -> Index:
-    *lines, unfinished = content.split(b"\n")
+def _blocks(file: BinaryIO) -> Iterator[bytes]:
+    """Of whole lines, to split and checksum in the cache. A running program's last may be cut."""
+    while block := file.read(_BLOCK) + file.readline():
+        yield block
+        if not block.endswith(b"\n"):
+            return
+
+
+def filled(index: Index, blocks: Iterable[bytes]) -> Index:
+    """Only the last block may end within a line."""
+    lines: list[bytes] = []
+    crc = 0
+    for block in blocks:
+        lines += block.split(b"\n")
+        lines.pop()
+        crc = crc32.iscsi(block, crc)
     if not lines:
         index.problems.append("the index was cut off before its first line")
         return index
     _read_header(index, lines[0])
     end = None
     if lines[-1].startswith(b'{"end"') and _is_intact(lines[-1]):
-        covered = memoryview(content)[: len(content) - len(unfinished) - len(lines[-1]) - 1]
-        end = index.parse(lines.pop())
-        if end.get("index_crc") == crc32.iscsi(covered) and not unfinished:
+        end = index.parse(last := lines.pop())
+        before = end.get("index_crc")
+        if type(before) is int and crc == crc32.iscsi(last + b"\n", before % 2**32):
             index.take(lines[1:])
             index.problems = _problems_at_end(index, end)
             return index

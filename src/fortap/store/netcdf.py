@@ -138,7 +138,7 @@ class File:
 
     def index(self) -> Index:
         empty = Index(self._paths[0], 0, container=self, is_embedded=True)
-        index = filled(empty, self._index_text())
+        index = filled(empty, [self._index_text()])
         # A kill in the middle of a flush can leave the last line without its data.
         if index.problems and index.lines and not _has_its_data(Savepoint(index, index.lines[-1])):
             index.lines.pop()
