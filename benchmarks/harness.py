@@ -1,5 +1,6 @@
 """What the benchmarks share: commands, best-of timing and the table of results."""
 
+import itertools
 import os
 import shlex
 import subprocess
@@ -19,9 +20,10 @@ def scaled(size):
     return size * scale
 
 
-def rounds(usual=5):
-    """Long runs vary less, and need fewer."""
-    return range(usual if scale == 1 else (usual + 1) // 3 or 1)
+def rounds(most=5, seconds=20):
+    """Long runs vary less, and need fewer: none starts after so many seconds."""
+    deadline = time.monotonic() + seconds
+    return itertools.takewhile(lambda _: time.monotonic() < deadline, range(most))
 
 
 def sh(*words, **env):

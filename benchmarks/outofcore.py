@@ -132,7 +132,7 @@ def layouts():
     print("Four processors against the global layout, from OPEN to CLOSE")
     (n, limit), times = sizes(), {}
     cases = [("global", "1x4"), *itertools.product(LAYOUTS, ("1x4", "2x2"))]
-    for layout, grid in cases * len(rounds(2)):
+    for layout, grid in (case for _ in rounds(2, 60) for case in cases):
         remove_arrays()
         for work in ("new", "update"):
             found = once(["./ours", work, n, layout], limit, FORTAP_PROCESSORS=grid).seconds

@@ -40,7 +40,7 @@ def run(_):
         read = plain_read(size)
         command = [FORTAP, "replay", "out", "--json", "--", "./state"]
         whole = seconds(lambda command=command: sh(*command), 1)
-        (call,) = json.loads(sh(*command[:3], "--repeat", len(rounds()), *command[3:]))["calls"]
+        (call,) = json.loads(sh(*command[:3], "--repeat", 3, *command[3:]))["calls"]
         restored = min(call["restore_seconds"])
         report("write", size / ours / 1e6, "MB/s")
         report("write against a plain stream", plain / ours, "x", at_least=write_target)

@@ -6,6 +6,7 @@ import importlib
 import os
 import sys
 import tempfile
+import time
 
 import harness
 
@@ -23,6 +24,8 @@ options = parser.parse_args()
 for harness.scale in options.scale or (1, 10):
     for suite in options.suites or SUITES:
         print(f"== {suite}, at {harness.scale} times the usual size", flush=True)
+        start = time.monotonic()
         with tempfile.TemporaryDirectory(dir=options.dir) as scratch, contextlib.chdir(scratch):
             importlib.import_module(suite).run(options)
+        print(f"({time.monotonic() - start:,.0f} s)", flush=True)
 sys.exit(bool(harness.missed))
