@@ -6,6 +6,7 @@ from conftest import FC, series
 from fortap.model.index import summaries
 from fortap.source.compiler import fortran_compiler
 from fortap.source.flags import Flags
+from fortap.source.preprocess import preprocess, preprocess_together
 from fortap.source.statements import Statement
 
 SPLIT = """
@@ -195,6 +196,26 @@ def test_the_index_leaves_no_statements_to_the_garbage_collector(project):
     finally:
         gc.enable()
     assert [each.name for each in summary.definitions] == ["m", "m::s", "m::s::t"]
+
+
+@pytest.mark.gfortran
+def test_files_that_are_preprocessed_together_stay_apart(project, monkeypatch):
+    texts = {
+        "a.F90": b"#define NAME first\nsubroutine NAME\nend",
+        "b.F": b"#define OTHER\n      subroutine NAME\nc comment\n      end\n",
+        "c.F90": b'#include "lost.h"\n',
+    }
+    paths = [str(project.write(name, text)) for name, text in texts.items()]
+    how = fortran_compiler(), Flags()
+    alone = {path: preprocess(path, *how) for path in paths[:2]}
+    assert preprocess_together(paths[:2], *how) == alone
+    monkeypatch.setattr("fortap.model.index._FEWEST_BATCHES", 1)
+    for batch in (paths[:2], paths):
+        monkeypatch.setenv("FORTAP_CACHE", str(project.path / f"cache{len(batch)}"))
+        found = summaries(batch, *how)
+        assert [d.name for summary in found for d in summary.definitions] == ["first", "name"]
+    assert [bool(summary.problem) for summary in found] == [False, False, True]
+    assert "lost.h" in found[2].problem.cause
 
 
 def test_macros_reach_neither_generated_code_nor_an_inlined_include(project):

@@ -13,10 +13,13 @@ from fortap.source import file as source_file
 from fortap.source.compiler import Compiler
 from fortap.source.flags import Flags
 from fortap.source.outline import extended_name
+from fortap.source.preprocess import needs_preprocessing, preprocess_together
 from fortap.source.search import declares_out_of_core
 from fortap.source.text import reachable_texts, read_text
 
 _PARALLEL_FROM = 16
+# Enough for all cores, and small, as one bad file has its whole batch preprocessed again.
+_FEWEST_BATCHES, _LARGEST_BATCH = 100, 8
 
 
 class Definition(NamedTuple):
@@ -66,9 +69,9 @@ def rivals(index: Sequence[Summary]) -> list[set[str]]:
     return [paths for paths in homes.values() if len(paths) > 1]
 
 
-def _summarise(path: str, compiler: Compiler, flags: Flags) -> Summary:
+def _summarise(path: str, compiler: Compiler, flags: Flags, preprocessed: str) -> Summary:
     try:
-        source = source_file.read_source(path, compiler, flags)
+        source = source_file.read_source(path, compiler, flags, preprocessed)
     except FortapError as error:
         return _rough_summary(path, error)
     uses = [(name, source.location(statement)) for name, statement in source.uses]
@@ -90,20 +93,25 @@ def _rough_summary(path: str, problem: FortapError) -> Summary:
     return Summary(path, defined, uses, [], bool(re.search(r"^#", text, re.M)), problem)
 
 
-def _write_entry(job: tuple[str, Compiler, Flags, str]) -> Summary:
-    path, compiler, flags, entry = job
-    try:
+def _write_entries(job: tuple[dict[str, str], Compiler, Flags]) -> list[Summary]:
+    entries, compiler, flags = job
+    made, contents, with_macros = [], {}, []
+    for path in entries:
+        try:
+            texts = dict(reachable_texts(path, flags.include_dirs))
+        except FortapError as error:
+            made.append(Summary(path, [], [], [], problem=error))
+            continue
         # Before reading the file, so that an edit meanwhile makes the entry stale, not wrong.
-        contents = {
-            name: cache.content(name) for name, _ in reachable_texts(path, flags.include_dirs)
-        }
-    except FortapError as error:
-        return Summary(path, [], [], [], problem=error)
-    summary = _summarise(path, compiler, flags)
-    contents = {name: cache.content(name) for name in summary.includes} | contents
-    problem = summary.problem and summary.problem.args
-    cache.write(entry, json.dumps([contents, *summary[1:-1], problem]).encode())
-    return summary
+        contents[path] = {name: cache.content(name) for name in texts}
+        with_macros += [path] * needs_preprocessing(path, texts[path] or "", flags)
+    preprocessed = preprocess_together(with_macros, compiler, flags)
+    for path, before in contents.items():
+        made.append(summary := _summarise(path, compiler, flags, preprocessed.get(path, "")))
+        rests_on = {name: cache.content(name) for name in summary.includes} | before
+        problem = summary.problem and summary.problem.args
+        cache.write(entries[path], json.dumps([rests_on, *summary[1:-1], problem]).encode())
+    return made
 
 
 def _read_entry(path: str, entry: str, known: dict[str, str | None]) -> Summary | None:
@@ -138,12 +146,14 @@ def summaries(paths: Sequence[str], compiler: Compiler, flags: Flags) -> list[Su
     entries = {path: f"{folder}/{cache.digest(setting, path)}" for path in paths}
     known: dict[str, str | None] = {}
     found = {path: _read_entry(path, entry, known) for path, entry in entries.items()}
-    jobs = [(path, compiler, flags, entries[path]) for path in paths if found[path] is None]
+    stale = [(path, entry) for path, entry in entries.items() if found[path] is None]
+    size = min(len(stale) // _FEWEST_BATCHES + 1, _LARGEST_BATCH)
+    jobs = [(dict(stale[at : at + size]), compiler, flags) for at in range(0, len(stale), size)]
     if len(jobs) < _PARALLEL_FROM:
-        made = list(map(_write_entry, jobs))
+        made = list(map(_write_entries, jobs))
     else:
         from fortap.parallel import process_map
 
-        made = process_map(_write_entry, jobs, "indexing")
-    found.update((summary.path, summary) for summary in made)
+        made = process_map(_write_entries, jobs, "indexing")
+    found.update((summary.path, summary) for batch in made for summary in batch)
     return [summary for summary in found.values() if summary]

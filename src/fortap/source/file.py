@@ -34,8 +34,9 @@ class SourceFile:
         return FortapError(cause, remedy, self.location(statement), excerpt)
 
 
-def read_source(path: str, compiler: Compiler, flags: Flags) -> SourceFile:
-    listing = read_listing(path, compiler, flags)
+def read_source(path: str, compiler: Compiler, flags: Flags, preprocessed: str = "") -> SourceFile:
+    """`preprocessed` is the preprocessor's output, if the caller has it already."""
+    listing = read_listing(path, compiler, flags, preprocessed)
     fixed = flags.is_fixed(path)
     statements = (scan_fixed if fixed else scan_free)(listing.lines, flags)
     source = SourceFile(path, compiler, flags, fixed, listing, statements)

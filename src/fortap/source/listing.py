@@ -87,7 +87,7 @@ def _marker_path(spelled: str) -> str:
     return from_source(re.sub(r"\\(.)", r"\1", spelled))
 
 
-def read_listing(path: str, compiler: Compiler, flags: Flags) -> Listing:
+def read_listing(path: str, compiler: Compiler, flags: Flags, preprocessed: str = "") -> Listing:
     root = Inclusion(path)
     if "\0" in root.text[:200]:
         raise FortapError(
@@ -100,7 +100,7 @@ def read_listing(path: str, compiler: Compiler, flags: Flags) -> Listing:
         raise FortapError(cause, "Save it with Unix or Windows line ends.", Location(path, 1))
     reader = _Reader(Listing(root, needs_preprocessing(path, root.text, flags)), compiler, flags)
     if reader.listing.preprocessed:
-        reader.add_preprocessed(preprocess(path, compiler, flags))
+        reader.add_preprocessed(preprocessed or preprocess(path, compiler, flags))
     else:
         reader.add(root, 1, root.lines)
     if flags.ser:

@@ -3,7 +3,7 @@
 import os
 import re
 import tempfile
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from fortap.errors import FortapError, Location
 from fortap.source.compiler import Compiler, c_compiler, execute
@@ -14,6 +14,7 @@ CONDITION = re.compile(r"^[ \t]*#[ \t]*(?:if|ifdef|ifndef|elif)\b((?:.*\\\r?\n)*
 DEFINITION = re.compile(r"^[ \t]*#[ \t]*define[ \t]+(\w+)((?:.*\\\r?\n)*.*)", re.M)
 NAME = re.compile(r"\b[A-Za-z_]\w*")
 _DIRECTIVE = re.compile(r"\n[ \t]*#[ \t]*(?:if|include|define|undef|error)")
+_NEXT_FILE = re.compile(r'\n(?=# [01] ".*"\n# [01] "<built-in>"\n)')
 _NOT_MACROS = {"defined", "__has_include", "__FILE__", "__LINE__", "__VA_ARGS__", "__COUNTER__"}
 
 _known_macros: dict[tuple[Compiler, Flags], dict[str, str | None]] = {}
@@ -49,14 +50,34 @@ def macro_values(names: Iterable[str], compiler: Compiler, flags: Flags) -> dict
     return {name: known[name] for name in wanted}
 
 
+def _operand(path: str) -> str:
+    return os.path.join(".", path) if path.startswith("-") else path
+
+
+def _gnu_command(paths: Iterable[str], compiler: Compiler, flags: Flags) -> list[str]:
+    words = [*compiler.command, "-E", "-cpp", *flags.others, *flags.macros]
+    words += (f"-I{directory}" for directory in flags.include_dirs)
+    for path in paths:
+        words += "-x", "f77-cpp-input" if flags.is_fixed(path) else "f95-cpp-input", _operand(path)
+    return words
+
+
+def preprocess_together(paths: Sequence[str], compiler: Compiler, flags: Flags) -> dict[str, str]:
+    """Saves starts of the compiler. Empty if anything is amiss: `preprocess` then tells what."""
+    if len(paths) < 2 or compiler.family != "gnu":
+        return {}
+    result = execute(_gnu_command(paths, compiler, flags))
+    texts = _NEXT_FILE.split("\n" + result.stdout.decode("latin-1"))[1:]
+    if result.returncode or len(texts) != len(paths):
+        return {}
+    return dict(zip(paths, [*(text + "\n" for text in texts[:-1]), texts[-1]], strict=True))
+
+
 def preprocess(path: str, compiler: Compiler, flags: Flags) -> str:
     """The preprocessed text, with GNU line markers."""
-    includes = [f"-I{directory}" for directory in flags.include_dirs]
-    path = os.path.join(".", path) if path.startswith("-") else path
     if compiler.family == "gnu":
-        language = "f77-cpp-input" if flags.is_fixed(path) else "f95-cpp-input"
-        options = [*flags.others, *flags.macros, *includes]
-        return _run([*compiler.command, "-E", "-cpp", *options, "-x", language, path])
+        return _run(_gnu_command([path], compiler, flags))
+    includes = [f"-I{directory}" for directory in flags.include_dirs]
     # Other compilers reflow the text under -E, so they only supply their predefined macros.
     tested = {
         name
@@ -68,7 +89,7 @@ def preprocess(path: str, compiler: Compiler, flags: Flags) -> str:
     predefined = [f"-D{name}={value}" for name, value in values.items() if value is not None]
     includes += [f"-I{directory}" for directory in compiler.own_include_dirs() if directory]
     options = ["-E", "-traditional-cpp", "-undef", "-nostdinc", "-w", *predefined, *flags.macros]
-    return _run([*c_compiler().command, *options, *includes, "-x", "c", path])
+    return _run([*c_compiler().command, *options, *includes, "-x", "c", _operand(path)])
 
 
 def _run(command: list[str]) -> str:
