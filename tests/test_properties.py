@@ -116,7 +116,7 @@ def test_the_runtimes_crc_is_crc32c(project, define):
 def test_mangled_sources_give_errors_and_never_crashes(project):
     from fortap.build.rewriting import rewrite_all
     from fortap.capture.instrument import Build, duties_for
-    from fortap.capture.targets import targets_in
+    from fortap.capture.targets import planned_in
     from fortap.model.program import Program
     from fortap.model.types import Types
     from fortap.model.usage import Analysis
@@ -134,7 +134,7 @@ def test_mangled_sources_give_errors_and_never_crashes(project):
         path = str(project.write(choose.choice(["p.f90"] * 9 + ["p.f"]), text.encode()))
         try:
             types = Types(Program(list, fortran_compiler(), Flags()))
-            for duties in duties_for(targets_in(Analysis(types), path, settings, {})).values():
+            for duties in duties_for(planned_in(Analysis(types), path, settings).targets).values():
                 rewritten = rewrite_all({path: duties}, types, settings, Build())
                 outcomes.add(b"fortap_enter" in rewritten[path].text)
         except FortapError as error:

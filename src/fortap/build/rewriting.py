@@ -89,8 +89,7 @@ def _rendered(
     width = source.flags.fixed_width if source.fixed else source.flags.free_width
     real = any(os.path.isfile(f"{d}/m_serialize.mod") for d in source.flags.include_dirs)
     options = Options(source.fixed, width, for_serialbox=real, markers=build.markers)
-    is_portable = build.by_user or not build.markers or "-fwhole-program" in build.fflags
-    exports = [line for each in changes.exported for line in export_code(*each, is_portable)]
+    exports = [line for each in changes.exported for line in export_code(*each, build.is_portable)]
     external = [*exports, *changes.external, *([] if own else changes.directives)]
     text = render(source, changes.all_edits(), prologue, external, build.markers)
     if acts:

@@ -50,6 +50,11 @@ class Build(NamedTuple):
     markers: bool = True  # messages name the original file, not the copy
     out_of_core: bool = False  # the program may have such arrays
 
+    @property
+    def is_portable(self) -> bool:
+        """Generated code may not count on the compiler's names for module procedures."""
+        return self.by_user or not self.markers or "-fwhole-program" in self.fflags
+
 
 def duties_for(targets: Iterable[Target], stencils: Iterable[Stencil] = ()) -> dict[str, Duties]:
     """By each file's real path."""
@@ -109,12 +114,13 @@ class _File:
         if entry:
             writer = Writer(scope, may_change=True)
             self.changes.place(scope, writer.exported(entry, *replay_code(writer, region, state)))
+        unseen = sorted(state.usage.unseen, key=lambda what: not what.startswith("random_number"))
         about = site_text(
             entry=entry,
             obstacle=why_not,
             code=state.code_hash,
             gaps="\n".join(f"{name} ({why})" for name, why in list(state.gaps.items())[:10]),
-            unseen="\n".join(what.partition(",")[0] for what in list(state.usage.unseen)[:10]),
+            unseen="\n".join(what.partition(",")[0] for what in unseen[:10]),
             does_io="yes" if state.usage.does_io else "",
             communicates="yes" if region.communicates else "",
             extent="\n".join(f"{k}={code}" for k, code in region.extents),

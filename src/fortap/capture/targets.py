@@ -79,12 +79,6 @@ def _is_granule(path: str, settings: Settings) -> bool:
     return os.path.realpath(path) in map(os.path.realpath, settings.granule)
 
 
-def targets_in(analysis: Analysis, path: str, settings: Settings, refused: Refused) -> list[Target]:
-    planned = planned_in(analysis, path, settings)
-    refused |= planned.refused
-    return planned.targets
-
-
 def planned_in(analysis: Analysis, path: str, settings: Settings) -> Planned:
     """The launcher's view: one file, which may well hold none."""
     program = analysis.types.program

@@ -18,7 +18,7 @@ from fortap.build.objects import LINK_ONLY, Objects
 from fortap.build.roster import was_built
 from fortap.build.runtime import SER_MODULES
 from fortap.capture.instrument import duties_for
-from fortap.capture.targets import definitions_of, doubts_of, requested_paths, targets_in
+from fortap.capture.targets import definitions_of, doubts_of, planned_in, requested_paths
 from fortap.errors import say
 from fortap.model.program import Program
 from fortap.model.scope import INTRINSIC_MODULES
@@ -100,7 +100,7 @@ def _plan(
     settings = _settings([routine for routine in routines if routine.name not in gone], sources)
     analysis = Analysis(job.types)
     paths = requested_paths(job.program, settings)
-    targets = [t for path in paths for t in targets_in(analysis, path, settings, job.refused)]
+    targets = [t for path in paths for t in planned_in(analysis, path, settings).targets]
     job = job._replace(settings=settings, targets=targets)
     # The linker asks for a stand-in for MPI only if it has no real one.
     reached = (scope for target in job.targets for scope in target.state.usage.routines)
