@@ -548,6 +548,44 @@ def test_a_callback_that_unwraps_an_unlimited_object(project):
     assert (start["rate"], start["whole%decay%scale"]) == (3, 2)
 
 
+def test_an_object_that_comes_within_reach_of_one_that_is_taken_whole(project):
+    text = """
+        module m
+          type options
+            real :: rate = 2
+            class(base), pointer :: owner => null()
+          end type
+          type base
+            integer :: unused = 0
+          end type
+          type, extends(base) :: state
+            type(options) :: own
+            real, allocatable :: idle(:)
+          end type
+        contains
+          subroutine link(o, s)
+            type(options) :: o
+            class(base), target :: s
+            o%owner => s
+          end subroutine
+          subroutine set(s, given)
+            type(state), target :: s
+            type(options), intent(in) :: given
+            s%own = given
+            call link(s%own, s)
+          end subroutine
+        end module
+        use m
+        type(state), target :: s
+        s%unused = 7
+        s%idle = [1, 2]
+        call set(s, options(3))
+        print *, s%own%owner%unused
+        end
+    """
+    assert project.replayed(text, "--routine set").savepoint("set_in")["s%unused"] == 7
+
+
 def test_pointers_that_a_routine_allocates_and_never_sets(project):
     text = """
         module m

@@ -91,6 +91,7 @@ class Facts:
     passed: set[Symbol] = field(default_factory=set)  # to a dummy that may be an array
     does_io: Location | None = None
     selected_types: list[DerivedType] = field(default_factory=list)  # by SELECT TYPE
+    aimed: list[DerivedType] = field(default_factory=list)  # the types of pointers that it sets
 
 
 def facts_of(scope: Scope, types: Types, expressions: tuple[str, ...] = ()) -> Facts:
@@ -166,7 +167,9 @@ class Reader:
 
     def assignment(self, code: str, at: int) -> None:
         points = code[at + 1 : at + 2] == ">"
-        self.expression(code[:at], "escape" if points else "whole")
+        left = self.expression(code[:at], "escape" if points else "whole")
+        if points and left and left.type and left.symbol:
+            self.facts.aimed += [left.type] if left.steps or left.symbol.has("dummy") else []
         self.expression(code[at + 1 + points :], "escape" if points else "read")
         if self.has_objects and not points:
             self.add_generic("assignment(=)")

@@ -106,6 +106,25 @@ class Usage:
             for (found, use), statement in facts.uses.items():
                 if found.steps or found.type or analysis.may_last(found) or found.scope in near:
                     self._add(found, use, facts, scope.source.location(statement))
+        self._add_aimed_at(all_facts)
+
+    def _add_aimed_at(self, all_facts: list[Facts]) -> None:
+        """A pointer in what is taken whole brings all of its new target into the last savepoint.
+        So the first needs all of that too."""
+        if not (aimed := {derived for facts in all_facts for derived in facts.aimed}):
+            return
+        uses = (key for facts in all_facts for key in facts.uses)
+        whole = {found.type for found, use in uses if found.type and use in ("read", "whole")}
+        pending = list(within := whole | self._whole_types)
+        for derived in pending:
+            for owner in derived.family(True):
+                for component in owner.components.values():
+                    if (
+                        inner := self.types.of(owner.scope, component.type)
+                    ) and inner not in within:
+                        within.add(inner)
+                        pending.append(inner)
+        self._whole_types |= aimed & within
 
     def home_of(self, symbol: Symbol, scope: Scope) -> Home | None:
         """None for what lives only during the call."""
