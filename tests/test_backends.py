@@ -5,7 +5,8 @@ import shutil
 
 import numpy as np
 import pytest
-from conftest import PP_SER, SERIALBOX
+from conftest import FC, PP_SER, SERIALBOX
+from trials import trials
 
 pytestmark = pytest.mark.gfortran
 
@@ -196,6 +197,7 @@ def test_netcdf_holds_the_same_as_a_native_capture(project):
     with xarray.open_dataset(project.path / "other/capture.nc") as data:
         assert data["savepoint"].values.tolist() == ["relax_in", "relax_out"] * 2
         assert data["meta.call"].values.tolist() == [1, 1, 2, 2] and data["meta.when"][0] == "ab"
+        assert np.isnan(data["wave"][1]).all()
         assert data["u"][0].T.values.tolist() == project.open().savepoints[0]["u"].tolist()
     assert not list(project.path.rglob("*.journal"))
     shutil.copy(project.path / "other/capture.nc", project.path / "alone.nc")
@@ -239,12 +241,17 @@ def test_netcdf_takes_many_variables_and_metadata_that_only_some_savepoints_have
 
 def test_netcdf_writes_large_fields_in_slabs_and_survives_a_kill(project):
     text = """
-    subroutine s(a, b)
-      real(8), intent(in) :: a(70001, 3, 2), b(300007)
+    subroutine s(a, b, c, like_c, zero)
+      real(8), intent(in) :: a(70001, 3, 2), b(300007), c(5000)
+      real(8), intent(out) :: like_c(5000), zero(1500)
+      like_c = c
+      like_c(2500) = 0
+      zero = 0
     end
     real(8), allocatable :: a(:)
+    real(8) :: like_c(5000) = 0, zero(1500) = 0
     a = [(i, i=1, 420006)]
-    call s(a, a)
+    call s(a, a, a, like_c, zero)
     call kill(getpid(), 9)
     end
     """
@@ -253,15 +260,65 @@ def test_netcdf_writes_large_fields_in_slabs_and_survives_a_kill(project):
         "run p.f90 --routine s --backend netcdf --fflags=-ffpe-trap=invalid,zero,overflow", 137
     )
     shutil.copy(project.path / "capture/capture.nc", project.path / "alone.nc")
-    assert (project.path / "capture/run-1/capture.nc.journal").stat().st_size < 10_000
+    assert (project.path / "capture/run-1/capture.nc.journal").stat().st_size < 100_000
     with open(project.path / "capture/capture.nc", "r+b") as file:
         file.write(bytes(4096))  # as a kill can spoil HDF5's tables
     project.fortap("convert capture again.nc --to netcdf")
-    for path in ("capture", "capture/capture.nc", "alone.nc", "again.nc"):
+    assert "alone.nc.journal" in project.fortap("ls alone.nc").stderr
+    for path in ("capture", "capture/capture.nc", "again.nc"):
         with pytest.warns(UserWarning, match="killed"):
-            point = project.open(path).savepoint("s_in")
+            point, end = project.open(path).savepoints
+        assert np.flatnonzero(end["like_c"] != point["c"]) == 2499 and not end["zero"].any()
         assert np.array_equal(point["a"].ravel("F"), np.arange(1, 420007))
         assert np.array_equal(point["b"], np.arange(1, 300008))
+
+
+def test_the_journal_finds_fields_that_look_like_each_other_or_like_empty_room(project):
+    text = """
+    subroutine s(a)
+      real(8), intent(in) :: a(:)
+    end
+    interface
+      subroutine s(a)
+        real(8), intent(in) :: a(:)
+      end
+    end interface
+    real(8), allocatable :: a(:)
+    integer(8) :: seed
+    character(9) :: word
+    call get_command_argument(1, word); read (word, *) seed
+    open (10, file='expected', access='stream', status='replace')
+    do k = 1, 150
+      n = 2**pick(19) + 100*pick(3)
+      x = pick(2)
+      a = spread(1d0*x, 1, n)
+      do i = 1, pick(3)
+        j = min(n, 1 + pick(n + n/2))
+        a(j) = k
+      end do
+      call s(a)
+      write (10) a
+    end do
+    close (10)
+    call kill(getpid(), 9)
+    contains
+      integer function pick(n)
+        seed = mod(seed*48271, 2147483647_8)
+        pick = mod(seed, int(n, 8))
+      end function
+    end
+    """
+    project.write("p.f90", text)
+    project.fortap("instrument p.f90 --routine s --calls all --backend netcdf -o out")
+    project.sh(f"{FC} out/p.f90 {project.fortap('config --fflags --libs --backend netcdf').stdout}")
+    for choose in trials(2):
+        project.sh(f"./a.out {choose.randrange(1, 10**9)}", -9)
+        with open(project.path / "capture/capture.nc", "r+b") as file:
+            file.write(bytes(64))
+        with pytest.warns(UserWarning, match="killed"):
+            found = b"".join(point.raw("a") for point in project.open().select("s_in"))
+        assert found == (project.path / "expected").read_bytes()
+        shutil.rmtree(project.path / "capture")
 
 
 @pytest.mark.parametrize("backend", ["serialbox", "netcdf"])

@@ -244,7 +244,8 @@ def read_config(path: str) -> Settings:
     except (tomllib.TOMLDecodeError, RecursionError) as error:
         line = re.search(r"line (\d+)", str(error))
         where = Location(path, int(line[1]) if line else 0)
-        raise FortapError(f"it is not TOML: {error}", "Put strings in quotes.", where) from None
+        remedy = 'Put strings in straight quotes, and write paths with /, as in: source = "../src"'
+        raise FortapError(f"it is not TOML: {error}", remedy, where) from None
     base = os.path.dirname(path)
     for key, value in given.items():
         try:

@@ -82,7 +82,7 @@ def _gone(program: Program, requests: Sequence[str]) -> dict[str, str]:
     return {
         name: f"{error.where}: {error.cause}"
         if error.where
-        else "it is not in the sources; if it was renamed or moved, capture again"
+        else "it is not in the sources; name them all, or capture again if it was renamed or moved"
         for name, error in errors.items()
     }
 

@@ -71,7 +71,7 @@ class Call(NamedTuple):
         if "random_number" in unseen:
             unseen.remove("random_number")
             hints.append(
-                "the likely cause is random_number, whose generator's state is not captured; "
+                "it calls random_number, whose generator's state is not captured; "
                 "pass the numbers in, or --ignore the fields that depend on them"
             )
         if names := ", ".join(unseen):

@@ -53,7 +53,7 @@ def _suspects(call: Call) -> str:
     return (
         "the code is as it was captured, so look to the compiler's flags, or to a local that is "
         "read before it is set"
-    ) + f"; a final procedure of {names} would also have changed it once more" * bool(names)
+    ) + f"; if {names} has a final procedure, that has also run once more" * bool(names)
 
 
 class Trial:

@@ -91,7 +91,7 @@ def read_listing(path: str, compiler: Compiler, flags: Flags, preprocessed: str 
     root = Inclusion(path)
     if "\0" in root.text[:200]:
         raise FortapError(
-            "this is UTF-16 or binary data, which compilers do not read",
+            "this is UTF-16 or binary data, which is not portable Fortran",
             "Save it as UTF-8.",
             Location(path, 1),
         )

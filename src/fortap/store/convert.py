@@ -13,7 +13,7 @@ from fortap.errors import FortapError, Location
 from fortap.progress import Advance
 from fortap.store.capture import Store
 from fortap.store.contents import has_data
-from fortap.store.index import FORMAT_VERSION, Index, decoded, encoded, line_of
+from fortap.store.index import CONVERTED, FORMAT_VERSION, Index, decoded, encoded, line_of
 from fortap.store.opening import DEFAULT_PREFIX, with_rank
 from fortap.store.record import Record, record_from
 from fortap.store.savepoint import Savepoint
@@ -102,7 +102,7 @@ def _copy(
             "data_size": writer.data_size,
         }
         if index.problems:
-            end["error"] = f"before it was converted: {index.problems[0]}"
+            end["error"] = CONVERTED + index.problems[0].removeprefix(CONVERTED)
         writer.finish(text + line_of(end) + b"\n")
 
 

@@ -16,6 +16,8 @@ if TYPE_CHECKING:
 
 FORMAT_VERSION = 3
 SCANS_BEFORE_TABLE = 4  # one look-up needs no table, and many must not take quadratic time
+UNFINISHED = "the program was killed or is still running, or the index is cut off"
+CONVERTED = "before it was converted: "
 _BLOCK = 1 << 18
 _SUFFIX = len(" 01234567")
 
@@ -212,7 +214,7 @@ def filled(index: Index, blocks: Iterable[bytes]) -> Index:
     elif end:
         index.problems.append("the index is damaged: lines were lost, added or moved")
     else:
-        index.problems.append("the program was killed or is still running, or the index is cut off")
+        index.problems.append(UNFINISHED)
     index.problems += _problems_at_end(index, end) if end else []
     return index
 
@@ -246,7 +248,10 @@ def is_file_name(text: str) -> bool:
 
 
 def _problems_at_end(index: Index, end: dict[str, Any]) -> list[str]:
-    problems = [f"writing failed ({end['error']})"] if "error" in end else []
+    problems = [str(end["error"])] if "error" in end else []
+    problems = [
+        said if said.startswith(CONVERTED) else f"writing failed ({said})" for said in problems
+    ]
     size = os.path.getsize(index.data_path) if os.path.exists(index.data_path) else 0
     if not isinstance(end.get("data_size"), int):
         raise index.malformed()

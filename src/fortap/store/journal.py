@@ -5,14 +5,20 @@ import os
 import re
 from collections import defaultdict
 from collections.abc import Iterator
+from typing import NamedTuple
 
-from fortap.errors import Location
 from fortap.store.forms import for_netcdf
-from fortap.store.index import DamagedStoreError
 from fortap.store.record import Record
 
 SUFFIX = ".journal"
-_ENTRY = re.compile(rb"\{.*\n|(\d{1,18}) (-1|\d{1,18}) (\d{1,18}) (.*)\n")
+_HERE, _ZEROS = -1, -2  # in place of an offset
+_ENTRY = re.compile(rb"\{.*\n|(\d{1,18}) (-[12]|\d{1,18}) (\d{1,7}) (.*)\n")
+
+
+class _Slab(NamedTuple):
+    at: int
+    length: int
+    inline: memoryview
 
 
 class Journal:
@@ -23,7 +29,7 @@ class Journal:
             is_empty = not os.fstat(file.fileno()).st_size
             content = b"" if is_empty else mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
         self.index = bytearray()
-        self._slabs: dict[tuple[int, bytes], list[range | memoryview]] = defaultdict(list)
+        self._slabs: dict[tuple[int, bytes], list[_Slab]] = defaultdict(list)
         view, position = memoryview(content), 0
         while entry := _ENTRY.match(content, position):
             position = entry.end()
@@ -31,23 +37,24 @@ class Journal:
                 self.index += entry[0]
                 continue
             slot, at, length = map(int, entry.groups()[:3])
-            slab = view[position : position + length] if at < 0 else range(at, at + length)
+            inline = view[position : position + length * (at == _HERE)]
+            slab = _Slab(at, len(inline) if at == _HERE else length, inline)
             self._slabs[slot, entry[4]].append(slab)
-            position = min(position + length * (at < 0), len(content))
+            position += len(inline)
 
-    def stored(self, wanted: Record, slot: int, name: str) -> Record:
+    def stored(self, wanted: Record, slot: int, name: str) -> Record | None:
+        """None if the journal is damaged there."""
         form = for_netcdf(wanted)._replace(name=name, crc=None, elsewhere=self._netcdf_path)
         slabs = self._slabs.get((slot, os.fsencode(name)), [])
+        if sum(slab.length for slab in slabs) != form.nbytes:
+            return None
 
         def pieces() -> Iterator[memoryview]:
-            if sum(map(len, slabs)) != form.nbytes:
-                where = Location(self._netcdf_path + SUFFIX)
-                raise DamagedStoreError(f"it is damaged, and does not lead to {name}", "", where)
-            for slab in slabs:
-                if isinstance(slab, memoryview):
-                    yield slab
-                else:
-                    part = form._replace(size=1, shape=(len(slab),), offset=slab.start, pieces=None)
+            for at, length, inline in slabs:
+                if at >= 0:
+                    part = form._replace(size=1, shape=(length,), offset=at, pieces=None)
                     yield from part.chunks()
+                else:
+                    yield memoryview(bytes(length)) if at == _ZEROS else inline
 
         return form._replace(pieces=pieces)

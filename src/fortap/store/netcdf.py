@@ -13,8 +13,8 @@ from functools import cached_property
 from typing import Any
 
 from fortap.errors import FortapError, Location, optional
-from fortap.store.index import DamagedStoreError, Index, filled, is_file_name
-from fortap.store.journal import Journal
+from fortap.store.index import UNFINISHED, DamagedStoreError, Index, filled, is_file_name
+from fortap.store.journal import SUFFIX, Journal
 from fortap.store.record import Record
 from fortap.store.savepoint import Savepoint
 
@@ -29,6 +29,8 @@ _TYPES = {"i": "integer", "f": "real", "S": "character"}
 def _reading(path: str) -> Iterator[None]:
     try:
         yield
+    except FileNotFoundError:
+        raise DamagedStoreError("the file is missing", "", Location(path)) from None
     except (OSError, RuntimeError, LookupError, ValueError, TypeError, AttributeError) as error:
         said = os.strerror(error.errno) if isinstance(error, OSError) and error.errno else error
         cause = f"it is cut off, damaged or no capture in NetCDF ({said})"
@@ -124,7 +126,7 @@ class File:
             return None
 
     def _index_text(self) -> bytes:
-        if self._journal:
+        if self._journal and self._journal.index:
             return bytes(self._journal.index)
         with _shared(*self._paths) as file:
             if GROUP not in file:
@@ -139,14 +141,17 @@ class File:
     def index(self) -> Index:
         empty = Index(self._paths[0], 0, container=self, is_embedded=True)
         index = filled(empty, [self._index_text()])
-        # A kill in the middle of a flush can leave the last line without its data.
-        if index.problems and index.lines and not _has_its_data(Savepoint(index, index.lines[-1])):
-            index.lines.pop()
+        if UNFINISHED in index.problems and not self._journal:
+            name = os.path.basename(self._paths[1])
+            index.problems.append(f"without {name}{SUFFIX} beside it, it may lack savepoints")
+            # A kill in the middle of a flush can leave the last line without its data.
+            if index.lines and not _has_its_data(Savepoint(index, index.lines[-1])):
+                index.lines.pop()
         return index
 
     def stored(self, wanted: Record, slot: int, name: str) -> Record:
-        if self._journal:
-            return self._journal.stored(wanted, slot, name)
+        if self._journal and (found := self._journal.stored(wanted, slot, name)):
+            return found
         index = wanted.file
         with _shared(*self._paths) as file:
             variable = _variable(file, name)

@@ -24,8 +24,8 @@ static series *waiting_series;
 
 void fortap_nc_defined(int variable) { fortap_text_bytes(&new_variables, (char *)&variable, sizeof variable); }
 
-/* Every write comes here first, so the library is still defining if there are new variables. */
-static int write_waiting(int file) {
+/* Every other write follows this, so the library is still defining if there are new variables. */
+int fortap_nc_write_deferred(int file) {
   if (new_variables.failed || writes.failed) return ENOMEM;
   if (!new_variables.length) return 0;
   int status = fortap_nc_end_defining(file);
@@ -39,18 +39,15 @@ static int write_waiting(int file) {
   return status;
 }
 
-int fortap_nc_write(int file, const fortap_nc_box *box, fortap_string bytes, bool may_wait) {
-  if (may_wait && new_variables.length && writes.length + bytes.length < MOST_WAITING) {
-    fortap_text_bytes(&writes, (char *)&(waiting_write){*box, bytes.length}, sizeof(waiting_write));
-    fortap_text_bytes(&writes, bytes.bytes, bytes.length);
-    return writes.failed ? ENOMEM : 0;
-  }
-  int status = write_waiting(file);
-  return status ? status : fortap_nc_put(file, box->variable, box->start, box->count, bytes.bytes);
+bool fortap_nc_defer(const fortap_nc_box *box, fortap_string bytes) {
+  if (!new_variables.length || writes.length + bytes.length >= MOST_WAITING) return false;
+  fortap_text_bytes(&writes, (char *)&(waiting_write){*box, bytes.length}, sizeof(waiting_write));
+  fortap_text_bytes(&writes, bytes.bytes, bytes.length);
+  return !writes.failed;
 }
 
 /* Slots come in rising order. One that is passed over gets the fill value, which is empty. */
-int fortap_nc_write_string(int variable, int64_t slot, const char *text) {
+int fortap_nc_defer_string(int variable, int64_t slot, const char *text) {
   static fortap_table all;
   fortap_slot *found = fortap_table_insert(&all, fortap_key((uint64_t)variable, 1));
   if (!found || !(found->pointer || (found->pointer = calloc(1, sizeof(series))))) return ENOMEM;
@@ -76,8 +73,8 @@ static int write_series(int file, series *own) {
   return status;
 }
 
-int fortap_nc_catch_up(int file) {
-  int status = write_waiting(file);
+int fortap_nc_write_strings(int file) {
+  int status = fortap_nc_write_deferred(file);
   for (; !status && waiting_series; waiting_series = waiting_series->next) status = write_series(file, waiting_series);
   return status;
 }

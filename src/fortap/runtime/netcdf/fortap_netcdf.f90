@@ -47,6 +47,10 @@ contains
                                       nf90_string, nf90_byte, nf90_short, nf90_char]
 
     define = nf90_def_var(file, string(name), types(type), dimensions, id, chunksizes=chunk)
+    if (define /= nf90_noerr) return
+    ! So that xarray shows a missing record as NaN. It would turn integers into reals for that.
+    if (types(type) == nf90_float) define = nf90_put_att(file, id, '_FillValue', nf90_fill_float)
+    if (types(type) == nf90_double) define = nf90_put_att(file, id, '_FillValue', nf90_fill_double)
   end function
 
   integer(c_int) function end_defining(file) bind(c, name='fortap_nc_end_defining')

@@ -8,6 +8,7 @@
 #include <unistd.h>
 
 enum { SHORT_SLAB = 1 << 10, COMPARED = 16 << 10, MOST_WAITING = 1 << 20 };
+enum { HERE = -1, ZEROS = -2 }; /* in place of an offset */
 
 static int netcdf = -1, journal = -1;
 static fortap_text path, waiting;
@@ -33,28 +34,36 @@ static bool file_holds(off_t at, const char *bytes, size_t length) {
   return pread(netcdf, found, length, at) == (ssize_t)length && memcmp(found, bytes, length) == 0;
 }
 
-/* The library does not tell where it puts a slab, but that is nearly always the new end of the file.
-   One that is written in one piece, and begins and ends there, is there. -1: somewhere else. */
-static int64_t place_of(fortap_string slab, uint64_t padded) {
-  static off_t earlier_end;
-  if (slab.length <= SHORT_SLAB) return -1;
-  off_t end = lseek(netcdf, 0, SEEK_END), at = end - (off_t)padded;
-  bool has_grown = at >= earlier_end;
-  size_t compared = slab.length < COMPARED ? slab.length : COMPARED, last = slab.length - compared;
-  earlier_end = end;
-  if (!has_grown || !file_holds(at, slab.bytes, compared)) return -1;
-  return !last || file_holds(at + (off_t)last, slab.bytes + last, compared) ? at : -1;
+int64_t fortap_journal_file_size(void) { return lseek(netcdf, 0, SEEK_END); }
+
+static size_t leading_zeros(fortap_string slab) {
+  static const char zeros[1024];
+  size_t count = 0;
+  while (count + sizeof zeros <= slab.length && memcmp(slab.bytes + count, zeros, sizeof zeros) == 0) count += sizeof zeros;
+  while (count < slab.length && !slab.bytes[count]) count++;
+  return count;
 }
 
-int fortap_journal_slab(int64_t slot, const char *name, fortap_string slab, uint64_t padded) {
-  int64_t at = place_of(slab, padded);
+/* The library does not tell, but it nearly always puts a slab at the new end of the file, in one piece.
+   Zeros are no sign of it: the room that the library keeps for later reads as zeros too. */
+int64_t fortap_journal_find(fortap_string slab, int64_t padded, int64_t size_before) {
+  size_t first = leading_zeros(slab), rest = slab.length - first, compared = rest < COMPARED ? rest : COMPARED;
+  if (!rest || slab.length <= SHORT_SLAB || size_before < 0) return HERE;
+  int64_t at = fortap_journal_file_size() - padded;
+  size_t last = slab.length - compared;
+  if (at < size_before || !file_holds(at + (off_t)first, slab.bytes + first, compared)) return HERE;
+  return last == first || file_holds(at + (off_t)last, slab.bytes + last, compared) ? at : HERE;
+}
+
+int fortap_journal_slab(int64_t slot, const char *name, fortap_string slab, int64_t at) {
+  if (at == HERE && leading_zeros(slab) == slab.length) at = ZEROS;
   fortap_text_number(&waiting, "", slot);
   fortap_text_number(&waiting, " ", at);
   fortap_text_number(&waiting, " ", (int64_t)slab.length);
   fortap_text_add(&waiting, " ");
   fortap_text_add(&waiting, name);
   fortap_text_add(&waiting, "\n");
-  if (at < 0) fortap_text_bytes(&waiting, slab.bytes, slab.length);
+  if (at == HERE) fortap_text_bytes(&waiting, slab.bytes, slab.length);
   return waiting.length < MOST_WAITING ? 0 : write_waiting();
 }
 

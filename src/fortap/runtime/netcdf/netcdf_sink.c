@@ -62,10 +62,12 @@ static int put_meta(const fortap_exported *savepoint, fortap_string key, fortap_
   }
   if (status) return status;
   fortap_make_utf8((char *)value.text.bytes, value.text.length);
-  if (value.type == FORTAP_STRING) return fortap_nc_write_string(variable, savepoint->slot, value.text.bytes);
+  if (value.type == FORTAP_STRING) return fortap_nc_defer_string(variable, savepoint->slot, value.text.bytes);
   const fortap_string as[] = {[FORTAP_BOOL] = {(char *)&(int8_t){(int8_t)value.integer}, 1}, {(char *)&(int32_t){(int32_t)value.integer}, 4},
                               {(char *)&value.integer, 8}, {(char *)&(float){(float)value.real}, 4}, {(char *)&value.real, 8}};
-  return fortap_nc_write(file, &(fortap_nc_box){variable, {(int)savepoint->slot + 1}, {1}}, as[value.type], true);
+  fortap_nc_box box = {variable, {(int)savepoint->slot + 1}, {1}};
+  if (fortap_nc_defer(&box, as[value.type]) || (status = fortap_nc_write_deferred(file))) return status;
+  return fortap_nc_put(file, variable, box.start, box.count, as[value.type].bytes);
 }
 
 static const char *begin(fortap_exported *savepoint, fortap_string name, const char *meta) {
@@ -74,7 +76,7 @@ static const char *begin(fortap_exported *savepoint, fortap_string name, const c
   const char *problem = fortap_export_room("", ".nc", 0);
   if (problem) return problem;
   has_savepoints = true;
-  int status = fortap_nc_write_string(names, savepoint->slot, name.bytes);
+  int status = fortap_nc_defer_string(names, savepoint->slot, name.bytes);
   for (fortap_json items = {.at = meta}; !status && fortap_json_next(&items) && fortap_json_value(items.value, &value);)
     status = put_meta(savepoint, fortap_json_string(items.key, &key), value);
   return explained(status);
@@ -124,6 +126,14 @@ static int define(fortap_form *form, const int *chunk) {
   return status;
 }
 
+static int put_slab(const fortap_nc_box *box, fortap_string bytes, int64_t padded, int64_t *at) {
+  int status = fortap_nc_write_deferred(file);
+  int64_t size = fortap_journal_file_size();
+  if (!status) status = fortap_nc_put(file, box->variable, box->start, box->count, bytes.bytes);
+  if (!status) *at = fortap_journal_find(bytes, padded, size);
+  return status;
+}
+
 static const char *write_field(const fortap_exported *savepoint, fortap_form *form, const fortap_stream *stream, uint32_t *crc) {
   int chunk[MOST_DIMENSIONS], split = slab_shape(form, chunk);
   uint64_t slab_bytes = form->width, slabs = 1; /* the last along a dimension is stored whole */
@@ -154,15 +164,16 @@ static const char *write_field(const fortap_exported *savepoint, fortap_form *fo
       *crc = fortap_crc32c(*crc, slab + at * form->width, part * form->width);
     }
     fortap_string bytes = {slab, length * form->width};
-    status = fortap_nc_write(file, &box, bytes, slabs == 1);
-    if (!status) status = fortap_journal_slab(savepoint->slot, form->name, bytes, slab_bytes);
+    int64_t at = -1;
+    if (slabs > 1 || !fortap_nc_defer(&box, bytes)) status = put_slab(&box, bytes, (int64_t)slab_bytes, &at);
+    if (!status) status = fortap_journal_slab(savepoint->slot, form->name, bytes, at);
   }
   return explained(status);
 }
 
 /* The file holds a copy of the index, and so needs no other. */
 static int flush(bool closing) {
-  int length = (int)waiting_lines.length, status = fortap_nc_catch_up(file);
+  int length = (int)waiting_lines.length, status = fortap_nc_write_strings(file);
   if (!status && length) status = fortap_nc_put(group, index_variable, (int[]){index_size + 1}, &length, waiting_lines.bytes);
   int flushed = fortap_nc_flush(file, closing);
   index_size += length;

@@ -20,18 +20,23 @@ void fortap_nc_explain(int status, char *text);
 
 /* deferred.c */
 typedef struct {
-  int variable, start[MOST_DIMENSIONS], count[MOST_DIMENSIONS];
+  int variable, start[MOST_DIMENSIONS], count[MOST_DIMENSIONS]; /* from 1, as in Fortran */
 } fortap_nc_box;
 
 void fortap_nc_defined(int variable);
-int fortap_nc_write(int file, const fortap_nc_box *box, fortap_string bytes, bool may_wait);
-int fortap_nc_write_string(int variable, int64_t slot, const char *text);
-int fortap_nc_catch_up(int file);
+/* False if it is for the caller to write, after fortap_nc_write_deferred. */
+bool fortap_nc_defer(const fortap_nc_box *box, fortap_string bytes);
+int fortap_nc_write_deferred(int file);
+int fortap_nc_defer_string(int variable, int64_t slot, const char *text); /* slots count from 0 */
+int fortap_nc_write_strings(int file);
 
 /* journal.c */
 int fortap_journal_open(const char *netcdf_path);
-/* `slab` has just been written; in the file it takes `padded` bytes. */
-int fortap_journal_slab(int64_t slot, const char *name, fortap_string slab, uint64_t padded);
+int64_t fortap_journal_file_size(void);
+/* Where the library has put `slab`, which takes `padded` bytes, or -1. It must have written nothing
+   else since the file had `size_before`. */
+int64_t fortap_journal_find(fortap_string slab, int64_t padded, int64_t size_before);
+int fortap_journal_slab(int64_t slot, const char *name, fortap_string slab, int64_t at);
 /* A line of the index. With it, all that came before goes to the operating system. */
 int fortap_journal_line(fortap_string line);
 void fortap_journal_close(bool file_is_whole);

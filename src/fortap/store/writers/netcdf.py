@@ -28,6 +28,7 @@ from fortap.store.writers.native import Place
 
 _META_TYPES = {BOOL: "i1", INT32: "i4", INT64: "i8", REAL32: "f4", REAL64: "f8", STRING: str}
 _CODES = {"logical": "i", "integer": "i", "real": "f", "character": "S"}
+_FILLS = dict.fromkeys(("f4", "f8"), 15 * 2.0**119)  # NetCDF's default; xarray needs it said
 _UNFIT = r"^[^A-Za-z0-9_]|[^ -.0-~]| $"  # in a name
 
 
@@ -58,7 +59,9 @@ class NetcdfWriter:
 
     def _series(self, name: str, kind: Any) -> Any:
         if name not in self._file.variables:
-            self._file.createVariable(name, kind, ("savepoint",), chunksizes=(64,))
+            self._file.createVariable(
+                name, kind, ("savepoint",), chunksizes=(64,), fill_value=_FILLS.get(kind)
+            )
         return self._file.variables[name]
 
     def begin(self, savepoint: Savepoint) -> None:
@@ -81,9 +84,10 @@ class NetcdfWriter:
                 self._file.createDimension(dimension, extent)
         variable = self._file.createVariable(
             name,
-            f"{_CODES[form.type]}{form.size}",
+            kind := f"{_CODES[form.type]}{form.size}",
             ("savepoint", *reversed(dimensions)),
             chunksizes=(1, *reversed(slab_shape(form.shape, form.size))),
+            fill_value=_FILLS.get(kind),
         )
         variable.set_var_chunk_cache(1)  # or each of many would keep one; 0 means the default
         variable.set_auto_maskandscale(False)
