@@ -43,6 +43,19 @@ def seconds(work, repeats=5):
     return min(times)
 
 
+def best_times(commands, repeats=5):
+    """In turns, so that a change in the machine's speed meets all alike."""
+    times = {name: [] for name in commands}
+    for _ in rounds(repeats):
+        for name, command in commands.items():
+            times[name].append(
+                seconds(
+                    lambda command=command, name=name: sh(*command, FORTAP_STORE=name + "-out"), 1
+                )
+            )
+    return {name: min(found) for name, found in times.items()}
+
+
 def build_captured(source, options, output, *more, backend="native", libraries=()):
     sh(FORTAP, "instrument", HERE / source, *shlex.split(options), "-o", "instrumented")
     runtime = shlex.split(sh(FORTAP, "config", "--fflags", "--libs", "--backend", backend))

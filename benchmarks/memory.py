@@ -4,7 +4,7 @@ import os
 import shlex
 from pathlib import Path
 
-from harness import FC, FORTAP, HERE, report, rounds, scaled, seconds, sh
+from harness import FC, FORTAP, HERE, best_times, report, scaled, seconds, sh
 
 import fortap
 
@@ -34,19 +34,6 @@ def build(mode, *flags):
     )
     runtime = shlex.split(sh(FORTAP, "config", "--fflags", "--libs", *accesses))
     sh(FC, "-O2", *flags, *sizes(), "described/profiled.F90", *runtime, "-o", mode + "".join(flags))
-
-
-def best_times(commands, repeats=5):
-    """In turns, so that a change in the machine's speed meets all alike."""
-    times = {name: [] for name in commands}
-    for _ in rounds(repeats):
-        for name, command in commands.items():
-            times[name].append(
-                seconds(
-                    lambda command=command, name=name: sh(*command, FORTAP_STORE=name + "-out"), 1
-                )
-            )
-    return {name: min(found) for name, found in times.items()}
 
 
 def shares(store):

@@ -4,7 +4,7 @@ import shlex
 import shutil
 from pathlib import Path
 
-from harness import FC, FORTAP, HERE, report, scaled, seconds, sh
+from harness import FC, FORTAP, HERE, best_times, report, scaled, seconds, sh
 
 
 def generate(folder, files, copies=20):
@@ -43,16 +43,17 @@ def run(options):
 
     print("The launcher")
     Path("fortap.toml").write_text('routine = "advance_1_1"\nsource = "tree"\n')
+    sh(FORTAP, "fc", FC, "-S", "tree/m1.F90")  # the first of a build makes the index
     for name, path, most in [
         ("needs no edit", "tree/m2.F90", 50),
         ("is edited", "tree/m1.F90", None),
     ]:
         # -S with no optimisation keeps the compiler's own time, and so its noise, small.
-        plain = seconds(lambda path=path: sh(FC, "-S", path), 10)
-        launched = seconds(lambda path=path: sh(FORTAP, "fc", FC, "-S", path), 10)
+        command = [FC, "-S", path]
+        times = best_times({"plain": command, "launched": [FORTAP, "fc", *command]}, 15)
         report(
             f"added to a file of 900 lines that {name}",
-            (launched - plain) * 1e3,
+            (times["launched"] - times["plain"]) * 1e3,
             "ms",
             at_most=most,
         )

@@ -5,9 +5,7 @@ from typing import Any
 
 from fortap.cli.printing import print_json
 from fortap.errors import FortapError, Location, counted, say
-from fortap.outofcore.files.array import OutOfCoreArray, open_array
 from fortap.outofcore.files.metadata import Bounds, read_metadata
-from fortap.outofcore.files.writing import create_array, write_npy
 from fortap.progress import progress
 from fortap.tables import table
 
@@ -17,33 +15,23 @@ def _spelled(bounds: Bounds) -> str:
 
 
 def list_array(path: str, short: bool, as_json: bool) -> None:
-    array = OutOfCoreArray(metadata := read_metadata(path))
+    array = read_metadata(path)
     array.check_files()
+    whole, sections = array.distribution, list(array.sections())
+    formats = list(map(str, whole.spreads))
     if not array.is_clean:
         say(f"warning: {path} was not cleanly closed, or a program is still writing it")
     if as_json:
-        keys = (
-            "path",
-            "shape",
-            "bounds",
-            "layout",
-            "order",
-            "processors",
-            "distribution",
-            "is_clean",
-        )
-        about = {key: getattr(array, key) for key in keys} | {
-            "type": metadata.type,
-            "bytes": metadata.nbytes,
-        }
-        print_json(about | {"sections": [section._asdict() for section in array.sections]})
+        about = {key: getattr(array, key) for key in ("path", "bounds", "layout", "order")}
+        about |= {"shape": whole.shape, "processors": whole.grid, "distribution": formats}
+        about |= {"is_clean": array.is_clean, "type": array.type, "bytes": array.nbytes}
+        print_json(about | {"sections": [section._asdict() for section in sections]})
         return
-    kind = metadata.type
+    kind = array.type
     element = f"{kind['type']} of {counted(kind['size'], 'byte')}"
-    print(f"{path}: {element}, {_spelled(array.bounds)}; {counted(metadata.nbytes, 'byte')}")
-    grid = " x ".join(map(str, array.processors))
-    formats = ", ".join(array.distribution)
-    print(f"  layout {array.layout}, {array.order}, distributed ({formats}) over {grid}")
+    print(f"{path}: {element}, {_spelled(array.bounds)}; {counted(array.nbytes, 'byte')}")
+    grid = " x ".join(map(str, whole.grid))
+    print(f"  layout {array.layout}, {array.order}, distributed ({', '.join(formats)}) over {grid}")
     rows = [("processor", "local bounds", "first:last", "file", "offset")] + [
         (
             ".".join(map(str, s.coordinates)),
@@ -52,17 +40,19 @@ def list_array(path: str, short: bool, as_json: bool) -> None:
             s.file or "",
             str(s.offset),
         )
-        for s in array.sections
+        for s in sections
     ]
     if not short and len(rows) > 2:
         print(*table(row[: 3 if array.layout == "global" else 5] for row in rows), sep="\n")
 
 
 def _source(path: str, recover: bool) -> Any:
+    import numpy as np  # which takes longer than all of `ls`
+
+    from fortap.outofcore.files.array import open_array
+
     if not path.endswith(".npy"):
         return open_array(path, recover)
-    import numpy as np
-
     try:
         return np.load(path, mmap_mode="r")
     except (ValueError, EOFError) as error:
@@ -74,6 +64,9 @@ def _source(path: str, recover: bool) -> Any:
 def convert_array(
     a: str, b: str, to: str, recover: bool, processors: str | None, **options: Any
 ) -> None:
+    from fortap.outofcore.files.array import OutOfCoreArray
+    from fortap.outofcore.files.writing import create_array, write_npy
+
     source = _source(a, recover)
     try:
         grid = tuple(map(int, processors.split("x"))) if processors else None

@@ -71,12 +71,7 @@ class OutOfCoreArray:
                 "its type is damaged", "Restore it.", Location(self.path + SUFFIX)
             ) from None
         self.dtype = np.dtype(bool) if metadata.type["type"] == "logical" else self._stored
-        # How the bytes lie, which for a working copy is not what the files are to be like.
-        self._files = metadata
-        if metadata.has_working_copy:
-            self._files = metadata._replace(
-                path=f"{self.path}.fortap-work", layout="global", order="column-major"
-            )
+        self._files = metadata.as_stored()
         if self._files.layout == "global":
             self._files = self._files._replace(
                 layout="sections", distribution=distribute(self.shape, None, 1)
@@ -120,19 +115,6 @@ class OutOfCoreArray:
             ]
         )
 
-    def check_files(self) -> None:
-        for path, size in self._files.files().items():
-            found = os.path.getsize(path) if os.path.isfile(path) else None
-            if found != size:
-                state = (
-                    "is missing"
-                    if found is None
-                    else f"has {found:,} bytes, and its metadata says {size:,}"
-                )
-                raise FortapError(
-                    f"this file of {self.path} {state}", "Restore it.", Location(path)
-                )
-
     @cached_property
     def _pieces(self) -> list[Section]:
         return list(self._files.sections())
@@ -144,7 +126,7 @@ class OutOfCoreArray:
         try:
             return np.memmap(str(piece.file), self._stored, mode, piece.offset, piece.shape, order)  # type: ignore[call-overload,no-any-return]
         except (OSError, ValueError):
-            self.check_files()
+            self.metadata.check_files()
             raise
 
     def _ranges(self, key: Any) -> tuple[list[range], tuple[Any, ...]]:
@@ -247,5 +229,5 @@ def open_array(path: "str | os.PathLike[str]", recover: bool = False) -> OutOfCo
             cause, "To read it as it is, give recover=True or --recover.", Location(name)
         )
     array = OutOfCoreArray(metadata._replace(path=os.path.abspath(name)))
-    array.check_files()
+    array.metadata.check_files()
     return array

@@ -98,6 +98,25 @@ class Metadata(NamedTuple):
             return {self.path: self.nbytes}
         return {str(s.file): math.prod(s.shape) * self.type["size"] for s in self.sections()}
 
+    def as_stored(self) -> "Metadata":
+        """How the bytes lie, which for a working copy is not what the files are to be like."""
+        if not self.has_working_copy:
+            return self
+        return self._replace(path=f"{self.path}.fortap-work", layout="global", order="column-major")
+
+    def check_files(self) -> None:
+        for path, size in self.as_stored().files().items():
+            found = os.path.getsize(path) if os.path.isfile(path) else None
+            if found != size:
+                state = (
+                    "is missing"
+                    if found is None
+                    else f"has {found:,} bytes, and its metadata says {size:,}"
+                )
+                raise FortapError(
+                    f"this file of {self.path} {state}", "Restore it.", Location(path)
+                )
+
     def text(self) -> str:
         whole = self.distribution
         spreads = [
