@@ -5,13 +5,10 @@ from typing import Any
 
 from fortap.cli.printing import print_json
 from fortap.errors import FortapError, Location, counted, say
-from fortap.outofcore.files.metadata import Bounds, read_metadata
+from fortap.outofcore.files.metadata import read_metadata
 from fortap.progress import progress
+from fortap.store.record import spelled
 from fortap.tables import table
-
-
-def _spelled(bounds: Bounds) -> str:
-    return f"({', '.join(f'{low}:{high}' for low, high in bounds)})"
 
 
 def list_array(path: str, short: bool, as_json: bool) -> None:
@@ -29,14 +26,14 @@ def list_array(path: str, short: bool, as_json: bool) -> None:
         return
     kind = array.type
     element = f"{kind['type']} of {counted(kind['size'], 'byte')}"
-    print(f"{path}: {element}, {_spelled(array.bounds)}; {counted(array.nbytes, 'byte')}")
+    print(f"{path}: {element}, {spelled(array.bounds)}; {counted(array.nbytes, 'byte')}")
     grid = " x ".join(map(str, whole.grid))
     print(f"  layout {array.layout}, {array.order}, distributed ({', '.join(formats)}) over {grid}")
     rows = [("processor", "local bounds", "first:last", "file", "offset")] + [
         (
             ".".join(map(str, s.coordinates)),
-            _spelled(s.local_bounds),
-            _spelled(s.global_bounds),
+            spelled(s.local_bounds),
+            spelled(s.global_bounds),
             s.file or "",
             str(s.offset),
         )

@@ -117,13 +117,14 @@ class Usage:
         whole = {found.type for found, use in uses if found.type and use in ("read", "whole")}
         pending = list(within := whole | self._whole_types)
         for derived in pending:
-            for owner in derived.family(True):
-                for component in owner.components.values():
-                    if (
-                        inner := self.types.of(owner.scope, component.type)
-                    ) and inner not in within:
-                        within.add(inner)
-                        pending.append(inner)
+            inner = {
+                self.types.of(owner.scope, component.type)
+                for owner in derived.family(True)
+                for component in owner.components.values()
+            }
+            new = {each for each in inner if each} - within
+            within |= new
+            pending += new
         self._whole_types |= aimed & within
 
     def home_of(self, symbol: Symbol, scope: Scope) -> Home | None:

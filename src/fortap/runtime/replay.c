@@ -10,7 +10,6 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
-#include <time.h>
 #include <unistd.h>
 
 static fortap_script inputs, outputs;
@@ -21,12 +20,6 @@ static bool failed, uses_mpi, may_finalise;
 static bool entering; /* the inputs are restored, and the routine has not started yet */
 static int64_t repeats, runs, started_at;
 static int rounds;
-
-static int64_t now(void) {
-  struct timespec time;
-  clock_gettime(CLOCK_MONOTONIC, &time);
-  return (int64_t)time.tv_sec * 1000000000 + time.tv_nsec;
-}
 
 static int64_t number_in(const char *variable) {
   const char *text = getenv(variable);
@@ -169,7 +162,7 @@ static void undo_finalisation(void) {
     finish_round();
   } while (fortap_restore_again());
   fill_stack();
-  started_at = now();
+  started_at = fortap_nanoseconds();
 }
 
 bool fortap_replay_captures(const char *name) {
@@ -193,7 +186,7 @@ int64_t fortap_replay_elements(fortap_string name) {
 }
 
 static void note_time(const char *what) {
-  int64_t elapsed = now() - started_at;
+  int64_t elapsed = fortap_nanoseconds() - started_at;
   if (report) fprintf(report, "%s %lld\n", what, (long long)elapsed);
   else if (*what == 't') printf("%lld.%06lld ms\n", (long long)(elapsed / 1000000), (long long)(elapsed % 1000000));
 }
@@ -209,7 +202,7 @@ bool fortap_replay_next(void) {
   }
   fortap_restore_begin(&inputs, number_in("FORTAP_NOISE"));
   rounds = 0;
-  started_at = now();
+  started_at = fortap_nanoseconds();
   return true;
 }
 
@@ -222,7 +215,7 @@ bool fortap_restoring(void) {
   }
   note_time("restored");
   entering = true;
-  started_at = now();
+  started_at = fortap_nanoseconds();
   fill_stack();
   return false;
 }

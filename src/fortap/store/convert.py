@@ -25,8 +25,9 @@ _PLACE = ("at", "crc", "in", "slot")
 
 def _record_of(savepoint: Savepoint, entry: dict[str, Any]) -> Record | None:
     contents = savepoint.contents  # which has checked each entry that has data
-    name = contents.shown(decoded(entry["name"])).lstrip(":")
-    return record_from(savepoint.index, name, entry) if has_data(entry) else None
+    if not has_data(entry):
+        return None
+    return record_from(savepoint.index, contents.shown(decoded(entry["name"])).lstrip(":"), entry)
 
 
 def _entry_of(record: Record) -> dict[str, Any]:

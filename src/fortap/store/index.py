@@ -200,7 +200,8 @@ def filled(index: Index, blocks: Iterable[bytes]) -> Index:
     if lines[-1].startswith(b'{"end"') and _is_intact(lines[-1]):
         end = index.parse(last := lines.pop())
         before = end.get("index_crc")
-        if type(before) is int and crc == crc32.iscsi(last + b"\n", before % 2**32):
+        is_crc = isinstance(before, int) and 0 <= before < 2**32
+        if is_crc and crc == crc32.iscsi(last + b"\n", before):
             index.take(lines[1:])
             index.problems = _problems_at_end(index, end)
             return index
@@ -248,10 +249,10 @@ def is_file_name(text: str) -> bool:
 
 
 def _problems_at_end(index: Index, end: dict[str, Any]) -> list[str]:
-    problems = [str(end["error"])] if "error" in end else []
-    problems = [
-        said if said.startswith(CONVERTED) else f"writing failed ({said})" for said in problems
-    ]
+    problems = []
+    if "error" in end:
+        said = str(end["error"])
+        problems.append(said if said.startswith(CONVERTED) else f"writing failed ({said})")
     size = os.path.getsize(index.data_path) if os.path.exists(index.data_path) else 0
     if not isinstance(end.get("data_size"), int):
         raise index.malformed()

@@ -9,7 +9,6 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
-#include <time.h>
 #include <unistd.h>
 
 enum { CHUNK = 1 << 16, FIRST_STEP = 1000, RESIDENT_STEP = 20000 /* microseconds */ };
@@ -93,11 +92,7 @@ static void in_child(void) {
   fortap_memory_unlock();
 }
 
-static int64_t microseconds(void) {
-  struct timespec now;
-  clock_gettime(CLOCK_MONOTONIC, &now);
-  return now.tv_sec * INT64_C(1000000) + now.tv_nsec / 1000;
-}
+static int64_t microseconds(void) { return fortap_nanoseconds() / 1000; }
 
 static void note_resident(void) {
   int64_t kibibytes = fortap_number_in_file("/proc/self/status", "VmHWM:"); /* getrusage counts the parent too */

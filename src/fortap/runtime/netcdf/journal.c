@@ -8,7 +8,6 @@
 #include <unistd.h>
 
 enum { SHORT_SLAB = 1 << 10, COMPARED = 16 << 10, MOST_WAITING = 1 << 20 };
-enum { HERE = -1, ZEROS = -2 }; /* in place of an offset */
 
 static int netcdf = -1, journal = -1;
 static fortap_text path, waiting;
@@ -48,22 +47,22 @@ static size_t leading_zeros(fortap_string slab) {
    Zeros are no sign of it: the room that the library keeps for later reads as zeros too. */
 int64_t fortap_journal_find(fortap_string slab, int64_t padded, int64_t size_before) {
   size_t first = leading_zeros(slab), rest = slab.length - first, compared = rest < COMPARED ? rest : COMPARED;
-  if (!rest || slab.length <= SHORT_SLAB || size_before < 0) return HERE;
+  if (!rest || slab.length <= SHORT_SLAB || size_before < 0) return IN_JOURNAL;
   int64_t at = fortap_journal_file_size() - padded;
   size_t last = slab.length - compared;
-  if (at < size_before || !file_holds(at + (off_t)first, slab.bytes + first, compared)) return HERE;
-  return last == first || file_holds(at + (off_t)last, slab.bytes + last, compared) ? at : HERE;
+  if (at < size_before || !file_holds(at + (off_t)first, slab.bytes + first, compared)) return IN_JOURNAL;
+  return last == first || file_holds(at + (off_t)last, slab.bytes + last, compared) ? at : IN_JOURNAL;
 }
 
 int fortap_journal_slab(int64_t slot, const char *name, fortap_string slab, int64_t at) {
-  if (at == HERE && leading_zeros(slab) == slab.length) at = ZEROS;
+  if (at == IN_JOURNAL && leading_zeros(slab) == slab.length) at = ALL_ZEROS;
   fortap_text_number(&waiting, "", slot);
   fortap_text_number(&waiting, " ", at);
   fortap_text_number(&waiting, " ", (int64_t)slab.length);
   fortap_text_add(&waiting, " ");
   fortap_text_add(&waiting, name);
   fortap_text_add(&waiting, "\n");
-  if (at == HERE) fortap_text_bytes(&waiting, slab.bytes, slab.length);
+  if (at == IN_JOURNAL) fortap_text_bytes(&waiting, slab.bytes, slab.length);
   return waiting.length < MOST_WAITING ? 0 : write_waiting();
 }
 

@@ -6,25 +6,18 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <time.h>
 
 enum { SLAB = 1 << 20, PIECE = 32 << 10 };
 enum { BOOKKEEPING = 8 << 10 }; /* at most, for one field in the file */
 enum { MOST_UNFLUSHED = 64 << 20 };
-static const double FLUSH_SHARE = 0.05, FLUSH_CREDIT = 0.25; /* of the time; seconds of it in advance */
+enum { TIME_PER_FLUSH_TIME = 20, FLUSH_CREDIT = 250000000 /* nanoseconds that count in advance */ };
 
 static int file, group, records, names, index_variable, index_size;
 static char *slab;
 static uint64_t unflushed;
 static fortap_text waiting_lines;
 static bool has_savepoints;
-static double next_flush;
-
-static double now(void) {
-  struct timespec time;
-  clock_gettime(CLOCK_MONOTONIC, &time);
-  return (double)time.tv_sec + 1e-9 * (double)time.tv_nsec;
-}
+static int64_t next_flush;
 
 static const char *explained(int status) {
   static char text[128] = "NetCDF says: ";
@@ -164,7 +157,7 @@ static const char *write_field(const fortap_exported *savepoint, fortap_form *fo
       *crc = fortap_crc32c(*crc, slab + at * form->width, part * form->width);
     }
     fortap_string bytes = {slab, length * form->width};
-    int64_t at = -1;
+    int64_t at = IN_JOURNAL;
     if (slabs > 1 || !fortap_nc_defer(&box, bytes)) status = put_slab(&box, bytes, (int64_t)slab_bytes, &at);
     if (!status) status = fortap_journal_slab(savepoint->slot, form->name, bytes, at);
   }
@@ -183,10 +176,10 @@ static int flush(bool closing) {
 
 /* Flushing only serves other readers of an unfinished file, so it gets a small share of the time. */
 static int flush_if_due(void) {
-  double start = now();
+  int64_t start = fortap_nanoseconds();
   if (!has_savepoints || (start + FLUSH_CREDIT < next_flush && unflushed < MOST_UNFLUSHED)) return 0;
   int status = flush(false);
-  next_flush = (next_flush > start ? next_flush : start) + (now() - start) / FLUSH_SHARE;
+  next_flush = (next_flush > start ? next_flush : start) + (fortap_nanoseconds() - start) * TIME_PER_FLUSH_TIME;
   return status;
 }
 

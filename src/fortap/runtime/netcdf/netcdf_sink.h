@@ -31,10 +31,12 @@ int fortap_nc_defer_string(int variable, int64_t slot, const char *text); /* slo
 int fortap_nc_write_strings(int file);
 
 /* journal.c */
+enum { IN_JOURNAL = -1, ALL_ZEROS = -2 }; /* in place of an offset */
+
 int fortap_journal_open(const char *netcdf_path);
 int64_t fortap_journal_file_size(void);
-/* Where the library has put `slab`, which takes `padded` bytes, or -1. It must have written nothing
-   else since the file had `size_before`. */
+/* Where the library has put `slab`, which takes `padded` bytes, or IN_JOURNAL. It must have
+   written nothing else since the file had `size_before`. */
 int64_t fortap_journal_find(fortap_string slab, int64_t padded, int64_t size_before);
 int fortap_journal_slab(int64_t slot, const char *name, fortap_string slab, int64_t at);
 /* A line of the index. With it, all that came before goes to the operating system. */
