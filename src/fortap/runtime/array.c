@@ -148,24 +148,36 @@ static bool pages_readable(uintptr_t first, uintptr_t last) {
   return true;
 }
 
+static const int64_t limit = INT64_C(1) << 56; /* no address space is larger */
+
+/* Whether a program can have made it. An empty array has no memory that could show it up, and
+   yet readers and replays multiply its other extents, and make a type of its strings' length. */
+static bool is_plausible(const fortap_array *array) {
+  if (array->element_size >= (uint64_t)limit) return false;
+  int64_t size = array->element_size ? (int64_t)array->element_size : 1, upper;
+  for (int d = 0; d < array->rank; d++) {
+    int64_t extent = array->extent[d];
+    if (extent < 0 || extent > limit / size || __builtin_add_overflow(array->lower[d], extent - 1, &upper)) return false;
+    if (extent) size *= extent;
+    else if (array->element_size > INT32_MAX) return false;
+  }
+  return true;
+}
+
 /* Any description may be garbage: real programs pass pointers that were never set, arrays
    that are not allocated, and less memory than the dummy declares. */
 bool fortap_array_readable(const fortap_array *array) {
-  const int64_t limit = INT64_C(1) << 56; /* no address space is larger */
+  if (!is_plausible(array)) return false;
   int64_t size = (int64_t)array->element_size, below = 0, above = size;
-  if (array->element_size >= (uint64_t)limit) return false;
-  for (int d = 0; d < array->rank; d++)
-    if (array->extent[d] == 0) size = 0;
+  for (int d = 0; d < array->rank; d++) size *= array->extent[d];
+  if (size == 0) return true;
   for (int d = 0; d < array->rank; d++) {
     int64_t extent = array->extent[d], stride = array->stride[d];
-    if (extent < 0 || extent > limit) return false;
-    if (extent <= 1 || size == 0) continue;
-    if (size > limit / extent || stride > limit / extent || stride < -limit / extent) return false;
-    size *= extent;
+    if (extent == 1) continue;
+    if (stride > limit / extent || stride < -limit / extent) return false;
     if (stride < 0) below -= stride * (extent - 1);
     else above += stride * (extent - 1);
   }
-  if (size == 0) return true;
   uintptr_t address = (uintptr_t)array->address;
   /* No true array overlaps itself, so it cannot be larger than the memory that it spans. */
   if (size > below + above || address < (uintptr_t)below || address > (uintptr_t)limit) return false;
