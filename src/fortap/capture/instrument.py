@@ -21,6 +21,7 @@ from fortap.capture.targets import Target
 from fortap.errors import FortapError
 from fortap.model.scope import Scope
 from fortap.model.types import Types
+from fortap.model.writes import written_names
 from fortap.rewrite.changes import Changes
 from fortap.rewrite.folding import literal
 from fortap.rewrite.hooks import start_edit, use_edit
@@ -121,6 +122,7 @@ class _File:
             code=state.code_hash,
             gaps="\n".join(f"{name} ({why})" for name, why in list(state.gaps.items())[:10]),
             unseen="\n".join(what.partition(",")[0] for what in unseen[:10]),
+            writes=",".join(written_names(state.usage)) or "-",
             does_io="yes" if state.usage.does_io else "",
             communicates="yes" if region.communicates else "",
             extent="\n".join(f"{k}={code}" for k, code in region.extents),

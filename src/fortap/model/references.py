@@ -26,8 +26,8 @@ from fortap.source.spelling import (
 )
 from fortap.source.statements import Statement
 
-# "read" and "whole" take all of an object; only "read" surely leaves it as it is. "shell" takes
-# its shape and status. After "escape", other names may reach into it.
+# "read" takes all of an object, and "whole" may also assign it. "shell" takes its shape and
+# status. After "escape", other names may reach into it.
 Use = Literal["read", "whole", "shell", "escape"]
 
 _GROUP = r"[(\[]_*[)\]]"
@@ -52,6 +52,8 @@ _CONDITION = re.compile(
     r"(?:elseif|if|elsewhere|where|forall|case|do\d*,?(?:while|concurrent))\(_*\)"
 )
 _IO = re.compile(r"read|write|print|open|close|inquire|rewind|backspace|endfile|flush|wait")
+_LOOP_VARIABLE = re.compile(rf"(?:do\d*,?|assign\d+to)({NAME})(?:=|$)")
+_IMPLIED_DO = re.compile(rf",({NAME})=(?!=)")
 _LEADING = re.compile(r"do\d*,?|goto|errorstop|stop|return|pause|assign\d+to|then$")
 _INQUIRIES = frozenset(
     "allocated associated present size shape lbound ubound rank is_contiguous same_type_as "  # noqa: SIM905
@@ -90,8 +92,12 @@ class Facts:
     constants_from: dict[Scope, None] = field(default_factory=dict)
     passed: set[Symbol] = field(default_factory=set)  # to a dummy that may be an array
     does_io: Location | None = None
+    is_complete: bool = True  # the routine could be read
     selected_types: list[DerivedType] = field(default_factory=list)  # by SELECT TYPE
     aimed: list[DerivedType] = field(default_factory=list)  # the types of pointers that it sets
+    allocated: list[Designator] = field(default_factory=list)  # or deallocated
+    pointed: list[tuple[Designator, Designator | None]] = field(default_factory=list)  # and at what
+    associated: list[tuple[Symbol, Designator]] = field(default_factory=list)  # dummy and actual
 
 
 def facts_of(scope: Scope, types: Types, expressions: tuple[str, ...] = ()) -> Facts:
@@ -148,7 +154,7 @@ class Reader:
             self.narrow(self.types.named(self.innermost, guard[1]) if guard[1] else None)
         elif re.match(r"(de)?allocate\(|nullify\(", flat):
             for item in split_commas(self.past_type(groups(code)[0])):
-                self.arguments(item, "whole" if split_keyword(item)[0] else "escape")
+                self.allocation(flat.startswith("nullify"), *split_keyword(item))
         elif _DECLARATION.match(flat):
             for group in groups(code):
                 self.arguments(group, "read")
@@ -156,7 +162,19 @@ class Reader:
             self.input_output(io[0], code[io.end() :])
         elif not _INERT.match(flat):
             leading = _LEADING.match(flat)
-            self.expression(code[leading.end() :] if leading else code, "whole")
+            self.expression(
+                code[leading.end() :] if leading else code, "read" if leading else "whole"
+            )
+            if leading and (counter := _LOOP_VARIABLE.match(flat)):
+                self.expression(counter[1], "whole")
+
+    def allocation(self, nullifies: bool, keyword: str, code: str) -> None:
+        if keyword:
+            self.expression(code, "read" if keyword in ("source", "mold") else "whole")
+        elif (found := self.expression(code, "escape")) and nullifies:
+            self.facts.pointed.append((found, None))
+        elif found:
+            self.facts.allocated.append(found)
 
     def past_type(self, code: str) -> str:
         """Reads the type that may open an ALLOCATE or an array constructor, and gives the rest."""
@@ -170,7 +188,8 @@ class Reader:
         left = self.expression(code[:at], "escape" if points else "whole")
         if points and left and left.type and left.symbol:
             self.facts.aimed += [left.type] if left.steps or left.symbol.has("dummy") else []
-        self.expression(code[at + 1 + points :], "escape" if points else "read")
+        right = self.expression(code[at + 1 + points :], "escape" if points else "read")
+        self.facts.pointed += [(left, right)] if points and left else []
         if self.has_objects and not points:
             self.add_generic("assignment(=)")
 
@@ -178,11 +197,23 @@ class Reader:
         control = split_commas(groups(rest)[0])[0] if rest.startswith("(") else "*"
         first = re.match(NAME, control.removeprefix("unit="))
         unit = self.meaning(first[0]).symbol if first else None
-        if not (unit and unit.type and unit.type.category == "character"):
+        category = unit.type.category if unit and unit.type else ""
+        if category != "character":
             is_terminal = keyword in ("write", "print", "flush") and control in ("*", "0", "6")
             if not is_terminal and not control.endswith(("output_unit", "error_unit")):
                 self.facts.does_io = self.facts.does_io or self.where
-        self.expression(rest, "whole")
+        if keyword not in ("write", "print"):
+            self.expression(rest, "whole")
+            return
+        self.expression(rest, "read")
+        controls = split_commas(groups(rest)[0]) if rest.startswith("(") else []
+        for item in controls:
+            name, value = split_keyword(item)
+            may_be_string = name == "unit" or (item == control and category != "integer")
+            if may_be_string or name in ("iostat", "iomsg", "id"):
+                self.expression(value, "whole")
+        for counter in _IMPLIED_DO.findall(rest, len(",".join(controls))):
+            self.expression(counter, "whole")
 
     def open_construct(self, code: str, selected: str | None) -> None:
         if code == "block":
@@ -200,7 +231,7 @@ class Reader:
             if name:
                 names[name] = found or Designator(None, None, opaque=True)
                 if found and not found.type and not found.opaque:
-                    self.use(found, "whole")  # it may be set through the name
+                    self.use(found, "read")
             elif found and selected != "case" and re.fullmatch(NAME, selector):
                 names[selector] = found  # within, it is an associate name like any other
         self.constructs.append(names)
@@ -427,7 +458,10 @@ class Reader:
             self.add(callees)
         self.has_objects |= not is_call and any(map(_returns_object, callees.seen))
         blind = callees.unseen or not callees.seen or (symbol and symbol.has("type"))
-        self.arguments(inside, "whole" if blind else "escape")
+        if blind:
+            self.arguments(inside, "whole")
+        else:
+            self.pass_to(callees.seen, inside)
         for position, item in enumerate(split_commas(inside)):
             if (plain := re.fullmatch(rf"({NAME})(\(_*\))?", flatten(item))) and (
                 blind or any(_takes_sequence(callee, position) for callee in callees.seen)
@@ -441,10 +475,22 @@ class Reader:
         self.has_objects |= any(map(_returns_object, callees.seen))
         if callees.seen and not callees.unseen:
             self.use(found, "escape")
-            self.arguments(brackets and groups(brackets)[0], "escape")
+            self.pass_to(callees.seen, brackets and groups(brackets)[0], found)
         else:
             self.use(found, "whole")
             self.unseen_call(f"the binding {name} of {found.type.name}", brackets)
+
+    def pass_to(self, callees: list[Scope], code: str, this: Designator | None = None) -> None:
+        """The object of a bound call may be any dummy, and move the others on by one."""
+        actuals = [split_keyword(item) for item in split_commas(code)]
+        found = [self.expression(value, "escape") for _, value in actuals]
+        for callee, header in ((each, header) for each in callees for header in each.headers):
+            symbols, dummies = callee.interface.declarations.symbols, header.dummies
+            pairs = [(d, this) for d in dummies if (t := symbols[d].type) and t.category == "class"]
+            for at, ((keyword, _), actual) in enumerate(zip(actuals, found, strict=True)):
+                names = {keyword} & set(dummies) if keyword else dummies[at : at + 1 + bool(this)]
+                pairs += [(name, actual) for name in names]
+            self.facts.associated += [(symbols[name], actual) for name, actual in pairs if actual]
 
     def unseen_call(self, what: str, brackets: str) -> None:
         self.facts.unseen.setdefault(what, self.where)

@@ -70,7 +70,9 @@ class Analysis:
                 self._facts[scope] = facts_of(scope, self.types)
             except FortapError as error:
                 where = error.where or scope.source.location(scope.unit.first)
-                self._facts[scope] = Facts(unseen={f"{scope.name}: {error.cause}": where})
+                self._facts[scope] = Facts(
+                    unseen={f"{scope.name}: {error.cause}": where}, is_complete=False
+                )
         return self._facts[scope]
 
 
@@ -107,6 +109,7 @@ class Usage:
                 if found.steps or found.type or analysis.may_last(found) or found.scope in near:
                     self._add(found, use, facts, scope.source.location(statement))
         self._add_aimed_at(all_facts)
+        self.all_facts = all_facts
 
     def _add_aimed_at(self, all_facts: list[Facts]) -> None:
         """A pointer in what is taken whole brings all of its new target into the last savepoint.

@@ -34,6 +34,18 @@ class Routine(NamedTuple):
         return self.site.get(key, "").splitlines()
 
     @property
+    def writes(self) -> frozenset[str] | None:
+        """The variables and components that it may assign. None if the capture does not say."""
+        names = self.site.get("writes", "*")
+        return None if names == "*" else frozenset(names.split(",")) - {"-"}
+
+    def may_write(self, field: str) -> bool:
+        """By its own name: other data that shared its memory on entry may be assigned too."""
+        names = re.findall(r"[a-z][\w$]*", field.rpartition("::")[2])
+        written = self.writes
+        return written is None or field.startswith("#") or not written.isdisjoint(names)
+
+    @property
     def needs_mpi(self) -> bool:
         return "communicates" in self.site and self.mpi_size > 0
 
