@@ -12,7 +12,7 @@ from capture import LARGE, each_small, many_fields, read_peer, write
 from harness import FC, FORTAP, HERE, build_captured, report, scaled, seconds, sh
 
 import fortap
-from fortap.store.diff import Options, diff
+from fortap.compare.diff import Options, diff
 
 
 def build():

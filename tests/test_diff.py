@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from stores import field, write_store
 
 import fortap
-from fortap.store.diff import Options, diff
+from fortap.compare.diff import Options, diff
 
 INF, NAN = np.inf, np.nan
 _numbers = itertools.count()

@@ -7,8 +7,8 @@ from typing import Any
 import click
 
 from fortap.cli.stores import savepoint_json
+from fortap.compare.diff import Difference, Report
 from fortap.errors import counted
-from fortap.store.diff import Difference, Report
 
 _SHOWN = 20
 

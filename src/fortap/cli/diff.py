@@ -3,9 +3,9 @@ import click
 from fortap.cli.comparing import apart_from, print_differences, report_json, tolerance_options
 from fortap.cli.printing import json_option, print_json
 from fortap.cli.stores import opened, rank_option
+from fortap.compare.diff import Options, Report, diff
 from fortap.errors import FortapError, counted, optional, say
 from fortap.progress import progress
-from fortap.store.diff import Options, Report, diff
 
 
 def _verdict(report: Report) -> str:
@@ -52,7 +52,9 @@ def command(
     first, second = (prefix[0], prefix[-1]) if prefix else (None, None)
     stores = opened(a, rank, first), opened(b, rank, second)
     page = optional("fortap.pictures.page", "plot") if html else None
-    spread = optional("fortap.store.cluster", "dask").spread_over(scheduler) if scheduler else None
+    spread = (
+        optional("fortap.compare.cluster", "dask").spread_over(scheduler) if scheduler else None
+    )
     with progress("comparing", lambda: len(stores[0].savepoints)) as advance:
         report = diff(*stores, Options(tolerances, pair_by, ignore_unset, ignore), spread, advance)
     if report.equal and any(store.problems for store in stores):

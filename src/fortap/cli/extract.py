@@ -4,11 +4,11 @@ from typing import Any
 import click
 
 from fortap.cli.replaying import chosen_calls, configured, kernel_for, print_result, replay_options
+from fortap.compare.diff import Options
 from fortap.errors import FortapError, counted, say
 from fortap.replay.extract import check_destination, write_kernel
 from fortap.replay.process import Replayer
 from fortap.replay.trial import Trial
-from fortap.store.diff import Options
 
 
 @click.command("extract")

@@ -9,12 +9,12 @@ from fortap.cli.comparing import report_json, tolerance_options
 from fortap.cli.passes import WithWordsAfterDashes
 from fortap.cli.printing import json_option, print_json
 from fortap.cli.replaying import chosen_calls, configured, kernel_for, print_result, replay_options
+from fortap.compare.diff import Options
 from fortap.errors import FortapError, counted
 from fortap.progress import with_progress
 from fortap.replay.process import Replayer, replayer_for
 from fortap.replay.spread import Spreads
 from fortap.replay.trial import Result, Trial
-from fortap.store.diff import Options
 from fortap.tables import table
 
 

@@ -5,10 +5,10 @@ import math
 from collections.abc import Iterator
 from html import escape
 
+from fortap.compare.diff import Difference, Report
 from fortap.pages import write_page
 from fortap.pictures.figures import can_draw, comparison, errors_across, plane_through
 from fortap.store.capture import Store
-from fortap.store.diff import Difference, Report
 from fortap.store.sections import section
 
 _LINES, _MAPS, _ROWS = 10, 12, 500

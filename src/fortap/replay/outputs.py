@@ -2,8 +2,8 @@
 
 from collections.abc import Collection, Iterator
 
+from fortap.compare.diff import Comparer, Difference
 from fortap.store.contents import STEP, UNKNOWN_TYPE, Found, Structure
-from fortap.store.diff import Comparer, Difference
 from fortap.store.record import Record
 from fortap.store.savepoint import Savepoint
 

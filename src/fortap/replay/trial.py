@@ -8,11 +8,11 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from fortap import cache
+from fortap.compare.diff import Comparer, Options, Report
 from fortap.replay.outputs import aliasing, differences, may_be_unset
 from fortap.replay.process import Output, Replayer, ReplayError, Stage, fill_variables
 from fortap.replay.recorded import Call, obstacle, together
 from fortap.replay.spread import Spreads
-from fortap.store.diff import Comparer, Options, Report
 
 FILLS = (0xA5, 0x5A)
 _SAMPLES = 5

@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
+from fortap.compare.diff import Difference
+from fortap.compare.values import Tolerance, compare
 from fortap.signatures import is_program, parameters_of
-from fortap.store.compare import Tolerance, compare
 from fortap.store.contents import NO_STORAGE
-from fortap.store.diff import Difference
 from fortap.store.record import Record
 from fortap.store.savepoint import Savepoint
 from fortap.store.values import Array, read_value

@@ -8,10 +8,10 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
+from fortap.compare.values import Tolerance, compare
 from fortap.errors import FortapError, suggestion
 from fortap.progress import Advance
 from fortap.store.capture import Store
-from fortap.store.compare import Tolerance, compare
 from fortap.store.contents import NO_STORAGE, Found, Structure
 from fortap.store.forms import for_serialbox
 from fortap.store.record import Record, spelled

@@ -7,8 +7,8 @@ from typing import Any
 
 import distributed
 
+from fortap.compare.diff import Options, Pair, Part, compare_pairs
 from fortap.errors import FortapError
-from fortap.store.diff import Options, Pair, Part, compare_pairs
 
 _TIMEOUT = 10  # seconds
 

@@ -1,0 +1,1 @@
+"""The one rule for verdicts: equal, different, or cannot tell."""
