@@ -19,8 +19,7 @@ def write_store(folder, savepoints, byte_order="little"):
 
     def add(entry):
         nonlocal index
-        line = json.dumps(entry, separators=(",", ":")).encode()
-        index += b"%s %08x\n" % (line, crc32.iscsi(line))
+        index += _line(entry)
 
     add({"format": "fortap", "version": 1, "byte_order": byte_order, "rank": 0})
     for name, meta, fields in savepoints:
@@ -37,3 +36,26 @@ def write_store(folder, savepoints, byte_order="little"):
     (folder / "rank-0.index").write_bytes(index)
     (folder / "rank-0.data").write_bytes(data)
     return folder
+
+
+def rewrite_index(path, change):
+    """Calls `change` with each line's entry, and makes the checksums right again."""
+    *entries, end = [json.loads(line[:-9]) for line in path.read_bytes().splitlines()]
+    for entry in entries:
+        change(entry)
+    text = b"".join(map(_line, entries))
+    path.write_bytes(text + _line(end | {"index_crc": crc32.iscsi(text)}))
+
+
+def _line(entry):
+    text = json.dumps(entry, separators=(",", ":")).encode()
+    return b"%s %08x\n" % (text, crc32.iscsi(text))
+
+
+def flip(path, at):
+    """Changes one byte in place."""
+    with open(path, "r+b") as file:
+        file.seek(at)
+        byte = file.read(1)[0]
+        file.seek(at)
+        file.write(bytes([byte ^ 1]))

@@ -86,7 +86,8 @@ def use_capture(path, original, choose):
     command("diff", path, choose.choice([path, original]), *choose.choice([[], ["--json"]]))
     out = path.parent / "out"
     failed = command("convert", path, out, "--to", choose.choice(["native", "serialbox", "netcdf"]))
-    assert sorted(os.listdir(path.parent)) == [path.name, "out"][: 1 if failed else 2]
+    is_written = not failed or "the rest was written" in failed.cause
+    assert sorted(os.listdir(path.parent)) == [path.name, "out"][: 1 + is_written]
     shutil.rmtree(out, ignore_errors=True)
     with capped():
         try:

@@ -6,6 +6,7 @@ import textwrap
 import numpy as np
 import pytest
 from conftest import FC, FORTAP
+from stores import flip, rewrite_index
 
 OURS = [FORTAP, "pp-ser"]
 
@@ -210,6 +211,20 @@ def test_an_archive_and_a_capture_serve_as_each_others_reference(project):
     project.write("p.f90", READING.replace("MORE", "directory_ref='converted'"))
     project.with_serialbox("p.f90", expander=OURS)
     assert project.sh("./real").stdout == READ_BACK
+
+
+def test_a_read_mode_checks_an_archive_that_fortap_wrote(project):
+    serialized(project, WRITING.replace("'ser'", "'native'"))
+    project.fortap("convert native ser --to serialbox")
+    project.build(READING.replace("MORE", ""), "--ser")
+    assert project.sh("./program").stdout == READ_BACK
+    flip(project.path / "ser/ref_a.dat", 9)
+    assert "the data of a in ser/ref_a.dat is damaged" in project.sh("./program", 1).stderr
+    flip(project.path / "ser/ref_a.dat", 9)
+    rewrite_index(
+        project.path / "ser/fortap-ref.index", lambda line: line.get("meta", {}).update(n=6)
+    )
+    assert "remove that index" in project.sh("./program", 1).stderr
 
 
 def test_a_perturbed_read_stays_within_its_bound(project):

@@ -74,7 +74,7 @@ def test_large_fields_are_shared_only_if_every_byte_is_equal(project):
     """
     store = project.capture(text, "--routine s --calls all")
     assert [s["a"].sum() - 300000 for s in store.select("s_in")] == [0, 0, 1, 0, 1]
-    assert (project.path / "capture/run-1/rank-0.data").stat().st_size == 2 * 2400000
+    assert (project.path / "capture/run-1/rank-0.data").stat().st_size == 2 * (2400000 + 36 * 4)
 
 
 def test_a_second_run_keeps_the_first(project, writer):
@@ -200,6 +200,14 @@ def test_format_version_2_stays_readable_and_replays(project):
     project.fortap("replay capture capture/sample.f90")
 
 
+def test_format_version_4_stays_readable():
+    before, after = fortap.open(ROOT / "tests/samples/version-4").savepoints
+    assert before["u"].tolist() == list(range(1, 16401)) and (before["n"], after["n"]) == (0, 16400)
+    u = before.to_xarray()["u"]
+    assert (u[:2].values.tolist(), u[-1].item()) == ([1, 2], 16400)
+    assert not before.index.block_sums  # which it would have if it had read the whole field
+
+
 def test_a_later_format_is_refused_with_both_versions(project):
     from fastcrc import crc32
 
@@ -207,7 +215,7 @@ def test_a_later_format_is_refused_with_both_versions(project):
     line = b'{"format":"fortap","version":99}'
     project.write("capture/run-1/rank-0.index", b"%s %08x\n" % (line, crc32.iscsi(line)))
     message = project.error("ls capture")
-    assert "version 99" in message and "version 3" in message
+    assert "version 99" in message and "version 4" in message
 
 
 def test_the_store_stays_where_the_program_started(project):

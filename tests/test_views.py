@@ -73,19 +73,6 @@ def test_any_lazy_selection_is_that_of_the_loaded_array(store, key):
     assert np.array_equal(lazy[key].values, loaded[key].values)
 
 
-def test_a_slice_reads_only_its_bytes_and_a_whole_field_is_checked(project):
-    write(project.path / "capture")
-    with open(project.path / "capture/rank-0.data", "r+b") as data:
-        data.write(b"damage")
-    u = project.open().field("s_out", "u")
-    assert u[0, :, :, 1].values.tolist() == U[:, :, 1].tolist()
-    with pytest.raises(fortap.FortapError, match="checksum"):
-        u[0].load()
-    os.truncate(project.path / "capture/rank-0.data", 100)
-    with pytest.raises(fortap.FortapError, match="cut off"):
-        u[0, 0].load()
-
-
 @pytest.mark.filterwarnings(
     "ignore::ResourceWarning", "ignore::pytest.PytestUnraisableExceptionWarning"
 )

@@ -3,7 +3,7 @@ from typing import Any
 
 import click
 
-from fortap.cli.stores import opened, rank_option
+from fortap.cli.stores import end_if_damaged, opened, rank_option
 from fortap.errors import FortapError, counted, say
 from fortap.outofcore.files.metadata import LAYOUTS, array_path
 from fortap.progress import progress
@@ -51,5 +51,6 @@ def command(
     stores = stores or [opened(a, rank)]
     name = make_settings({"prefix": prefix}).prefix if prefix else ""
     with progress("converting", lambda: total_bytes(stores)) as advance:
-        convert(stores, b, to, name, advance)
+        left_out = convert(stores, b, to, name, advance)
+    end_if_damaged(stores, left_out, f"written to {b}")
     say(f"wrote {counted(sum(len(store.savepoints) for store in stores), 'savepoint')} to {b}")

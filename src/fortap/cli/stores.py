@@ -1,12 +1,15 @@
 """What the commands that read captures share."""
 
+import sys
+from collections.abc import Sequence
 from typing import Any
 
 import click
 
-from fortap.errors import say
+from fortap.errors import Location, counted, say
 from fortap.store.capture import Store
 from fortap.store.contents import Structure
+from fortap.store.index import DAMAGED, DamagedStoreError
 from fortap.store.meta import MetaValue
 from fortap.store.opening import load_store
 from fortap.store.record import Record
@@ -21,6 +24,19 @@ def opened(path: str, rank: int | None, prefix: str | None = None) -> Store:
     for problem in store.problems:
         say(f"warning: the capture is incomplete: {problem}")
     return store
+
+
+def end_if_damaged(stores: Sequence[Store], errors: Sequence[DamagedStoreError], done: str) -> None:
+    """For a command that has done the rest of its work: names what it had to pass over."""
+    sys.stdout.flush()
+    for error in errors:
+        print(f"{error.where}: error: {error.cause}", file=sys.stderr)
+    indexes = (index for store in stores for index in store.indexes)
+    places = [error.where for error in errors]
+    places += [Location(i.path) for i in indexes if any(p.startswith(DAMAGED) for p in i.problems)]
+    if places:
+        cause = f"{counted(len(places), 'part')} of the capture cannot be read; the rest was {done}"
+        raise DamagedStoreError(cause, "", places[0])
 
 
 def savepoint_json(savepoint: Savepoint) -> dict[str, Any]:

@@ -1,6 +1,7 @@
 /* The data file: aligned column-major bytes, each distinct content once.
    All data passes through one buffer, which is what gets checksummed and written, so a
-   record is whole even while another thread changes the array. */
+   record is whole even while another thread changes the array. A large record is followed by
+   the value that its CRC had after each block, so that a reader can check a slice by itself. */
 #include "fortap.h"
 
 #include <errno.h>
@@ -10,11 +11,13 @@
 #include <string.h>
 #include <sys/mman.h>
 #include <sys/resource.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 enum {
   BUFFER = 2 << 20,   /* aligned writes of this size give huge pages, which map quickly */
   PIECE = 8 * 4080,   /* checksummed while it is in the first-level cache */
+  BLOCK = 64 << 10,   /* as in docs/format.md */
   ALIGNMENT = 16,
   SHARED_FROM = 256, /* a smaller duplicate is cheaper to write than to look up */
   LARGE = 1 << 20,
@@ -62,12 +65,13 @@ int fortap_data_open(fortap_data **opened, const char *path, bool more) {
   fortap_data *data = calloc(1, sizeof *data);
   if (!data) return ENOMEM;
   data->file = open(path, O_RDWR | O_CREAT | O_CLOEXEC | (more ? 0 : O_EXCL), 0666);
-  int error = data->file < 0 ? errno : (data->buffer = aligned_alloc(4096, BUFFER)) ? 0 : ENOMEM;
+  off_t size = data->file < 0 ? -1 : lseek(data->file, 0, SEEK_END);
+  int error = size < 0 ? errno : (data->buffer = aligned_alloc(4096, BUFFER)) ? 0 : ENOMEM;
   if (error) {
     fortap_data_close(data);
     return error;
   }
-  data->written = data->end = (uint64_t)lseek(data->file, 0, SEEK_END);
+  data->written = data->end = (uint64_t)size;
   *opened = data;
   return 0;
 }
@@ -114,17 +118,49 @@ static int align(fortap_data *data) {
   return advance(data, padding);
 }
 
-static int append(fortap_data *data, const fortap_stream *stream, fortap_extent *extent) {
+/* The last block needs no checksum of its own: that of the whole record is in the index. */
+static size_t sums_size(size_t record_size) { return (record_size - 1) / BLOCK * sizeof(uint32_t); }
+
+static uint32_t *new_sums(size_t record_size) { return malloc(sums_size(record_size) + sizeof(uint32_t)); }
+
+/* Copies a part of a record, and carries its CRC on. */
+static void copy_summed(const fortap_stream *stream, size_t from, size_t length, char *to, uint32_t *crc, uint32_t *sums) {
+  for (size_t until = from + length, part; from < until; from += part, to += part) {
+    part = smaller(smaller(until - from, PIECE), BLOCK - from % BLOCK);
+    fortap_stream_copy(stream, from, part, to);
+    sums[from / BLOCK] = *crc = fortap_crc32c(*crc, to, part);
+  }
+}
+
+/* Ties them to the index, or blocks from another capture would pass with their own checksums. */
+static const char *sealed(uint32_t *sums, size_t record_size, uint32_t crc) {
+  for (size_t i = 0; i < sums_size(record_size) / sizeof *sums; i++) sums[i] ^= crc;
+  return (const char *)sums;
+}
+
+static int append_sums(fortap_data *data, uint32_t *sums, size_t record_size, uint32_t crc) {
+  const char *bytes = sealed(sums, record_size, crc);
   int error = 0;
-  *extent = (fortap_extent){data->end, 0};
-  reserve(data, stream->size);
-  for (size_t done = 0, length; done < stream->size && !error; done += length) {
-    char *to = data->buffer + (data->end - data->written);
-    length = smaller(smaller(stream->size - done, BUFFER - data->end % BUFFER), PIECE);
-    fortap_stream_copy(stream, done, length, to);
-    extent->crc = fortap_crc32c(extent->crc, to, length);
+  for (size_t left = sums_size(record_size), length; left && !error; left -= length, bytes += length) {
+    length = smaller(left, BUFFER - data->end % BUFFER);
+    memcpy(data->buffer + (data->end - data->written), bytes, length);
     error = advance(data, length);
   }
+  return error;
+}
+
+static int append(fortap_data *data, const fortap_stream *stream, fortap_extent *extent) {
+  uint32_t *sums = new_sums(stream->size);
+  int error = sums ? 0 : ENOMEM;
+  *extent = (fortap_extent){data->end, 0};
+  reserve(data, stream->size + sums_size(stream->size));
+  for (size_t done = 0, length; done < stream->size && !error; done += length) {
+    length = smaller(stream->size - done, BUFFER - data->end % BUFFER);
+    copy_summed(stream, done, length, data->buffer + (data->end - data->written), &extent->crc, sums);
+    error = advance(data, length);
+  }
+  if (!error) error = append_sums(data, sums, stream->size, extent->crc);
+  free(sums);
   return error;
 }
 
@@ -169,6 +205,8 @@ static bool equals_in_file(fortap_data *data, const fortap_stream *stream, size_
   if (length < LARGE)
     return pread(data->file, stored, length, (off_t)at) == (ssize_t)length &&
            equals_bytes(stream, from, length, stored);
+  struct stat about; /* a map of a file that someone has cut off would kill the program */
+  if (fstat(data->file, &about) || (uint64_t)about.st_size < at + length) return false;
   size_t skip = at % WINDOW;
   char *map = mmap(NULL, skip + length, PROT_READ, MAP_SHARED, data->file, (off_t)(at - skip));
   if (map == MAP_FAILED) return false;
@@ -206,15 +244,17 @@ static void remember(fortap_data *data, uint64_t key, const fortap_extent *exten
 static int add_small(fortap_data *data, const fortap_stream *stream, fortap_extent *extent) {
   char *to = data->buffer + (data->end - data->written);
   const fortap_stream copy = {.address = to, .size = stream->size};
-  fortap_stream_copy(stream, 0, copy.size, to);
-  *extent = (fortap_extent){data->end, fortap_crc32c(0, to, copy.size)};
+  uint32_t sums[LARGE / BLOCK];
+  *extent = (fortap_extent){data->end, 0};
+  copy_summed(stream, 0, copy.size, to, &extent->crc, sums);
   if (copy.size >= SHARED_FROM) {
     uint64_t key = content_key(copy.size, extent->crc, false);
     if (reuse(data, &copy, key, extent)) return 0;
     remember(data, key, extent);
   }
-  reserve(data, copy.size);
-  return advance(data, copy.size);
+  reserve(data, copy.size + sums_size(copy.size));
+  int error = advance(data, copy.size);
+  return error ? error : append_sums(data, sums, copy.size, extent->crc);
 }
 
 /* Samples spare a large array the extra pass for its CRC: new samples mean new data, and
@@ -239,21 +279,45 @@ typedef struct { /* one of several fields that are being written side by side */
   const fortap_stream *stream;
   fortap_extent *extent;
   char *staged;
+  uint32_t *sums;
   size_t done, flushed;
 } lane;
 
 static int advance_lane(fortap_data *data, lane *each, size_t until) {
   for (size_t length; each->done < until;) {
     char *to = each->staged + (each->done - each->flushed);
-    length = smaller(smaller(until - each->done, PIECE), STAGED - (each->extent->offset + each->done) % STAGED);
-    fortap_stream_copy(each->stream, each->done, length, to);
-    each->extent->crc = fortap_crc32c(each->extent->crc, to, length);
+    length = smaller(until - each->done, STAGED - (each->extent->offset + each->done) % STAGED);
+    copy_summed(each->stream, each->done, length, to, &each->extent->crc, each->sums);
     each->done += length;
     if (each->done < each->stream->size && (each->extent->offset + each->done) % STAGED) continue;
     uint64_t at = each->extent->offset + each->flushed;
     int error = fortap_write_at(data->file, each->staged, each->done - each->flushed, at);
     if (error) return error;
     each->flushed = each->done;
+  }
+  return 0;
+}
+
+static int write_lanes(fortap_data *data, lane *lanes, int used, size_t steps) {
+  int error = fortap_data_flush(data);
+  if (error) return error;
+  for (lane *each = lanes; each < lanes + used; each++) {
+    size_t size = each->stream->size + sums_size(each->stream->size);
+    *each->extent = (fortap_extent){data->end += -data->end % ALIGNMENT, 0};
+    reserve(data, size);
+    data->written = data->end += size;
+  }
+  for (size_t step = 1; step <= steps; step++)
+    for (lane *each = lanes; each < lanes + used; each++) {
+      size_t size = each->stream->size;
+      if ((error = advance_lane(data, each, step == steps ? size : size / steps * step))) return error;
+    }
+  for (lane *each = lanes; each < lanes + used; each++) {
+    size_t size = each->stream->size;
+    const char *sums = sealed(each->sums, size, each->extent->crc);
+    if ((error = fortap_write_at(data->file, sums, sums_size(size), each->extent->offset + size))) return error;
+    remember(data, content_key(size, each->extent->crc, false), each->extent);
+    remember(data, sampled_key(each->stream), each->extent);
   }
   return 0;
 }
@@ -269,24 +333,11 @@ int fortap_data_add_together(fortap_data *data, const fortap_stream *streams, fo
     if (streams[i].size < LARGE || fortap_table_find(&data->known, sampled_key(&streams[i]))) {
       error = fortap_data_add(data, &streams[i], &extents[i]);
     } else {
-      lanes[used] = (lane){&streams[i], &extents[i], staging + (size_t)used * STAGED, 0, 0};
-      used++;
+      lanes[used] = (lane){&streams[i], &extents[i], staging + (size_t)used * STAGED, new_sums(streams[i].size), 0, 0};
+      if (!lanes[used++].sums) error = ENOMEM;
     }
   }
-  if (error || (error = fortap_data_flush(data))) return error;
-  for (lane *each = lanes; each < lanes + used; each++) {
-    *each->extent = (fortap_extent){data->end += -data->end % ALIGNMENT, 0};
-    reserve(data, each->stream->size);
-    data->written = data->end += each->stream->size;
-  }
-  for (size_t step = 1; step <= steps; step++)
-    for (lane *each = lanes; each < lanes + used; each++) {
-      size_t size = each->stream->size;
-      if ((error = advance_lane(data, each, step == steps ? size : size / steps * step))) return error;
-    }
-  for (lane *each = lanes; each < lanes + used; each++) {
-    remember(data, content_key(each->stream->size, each->extent->crc, false), each->extent);
-    remember(data, sampled_key(each->stream), each->extent);
-  }
-  return 0;
+  if (!error) error = write_lanes(data, lanes, used, steps);
+  while (used) free(lanes[--used].sums);
+  return error;
 }

@@ -45,7 +45,7 @@ int fortap_files_create(fortap_files *files, const fortap_job *job, const char *
   int error = files->index < 0 ? -files->index : open_data(files, false);
   if (error) return error;
   flock(files->index, LOCK_EX); /* keeps out those who would append; see fortap_files_hold */
-  fortap_text *line = fortap_files_start_line(files, "{\"format\":\"fortap\",\"version\":3,\"byte_order\":");
+  fortap_text *line = fortap_files_start_line(files, "{\"format\":\"fortap\",\"version\":4,\"byte_order\":");
   fortap_text_add(line, *(const char *)&(int){1} ? "\"little\"" : "\"big\"");
   fortap_text_number(line, ",\"rank\":", job->rank < 0 ? 0 : job->rank);
   fortap_text_add(line, header);

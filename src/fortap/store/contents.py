@@ -4,11 +4,14 @@ import re
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
-from fortap.store.index import Index, decoded
+from fortap.errors import Location
+from fortap.store.index import CONVERTED, DamagedStoreError, Index, decoded
+from fortap.store.meta import MALFORMED
 from fortap.store.record import Bounds, Record, bounds_of, record_from
 
 NO_STORAGE = ("absent", "unallocated", "unassociated")  # states of the program, not omissions
 UNKNOWN_TYPE = "its dynamic type is unknown"
+ON_ENTRY = "@entry"  # after a name: the bytes that it had on entry
 STEP = re.compile(r"[%(]")
 
 
@@ -38,37 +41,57 @@ def _split(name: str) -> tuple[str, str]:
 class Contents:
     """A variable is stored with its owner, as `module::name`, and shown without where it can be."""
 
-    def __init__(self, index: Index, entries: Iterable[dict[str, Any]]) -> None:
+    def __init__(self, index: Index, entries: Iterable[Any]) -> None:
         self.records: dict[str, Record] = {}
         self.hidden: dict[str, Record] = {}  # the bytes that intent(out) fields had on entry
         self.missing: dict[str, str] = {}
         self.structures: dict[str, Structure] = {}
         self.full_names: list[str] = []
+        #: Each field's entry as stored, with the keys that this reader makes nothing of.
+        self.entries: dict[str, dict[str, Any]] = {}
+        #: The fields whose entries cannot be used, and why. They are in none of the tables above.
+        self.rejected: dict[str, DamagedStoreError] = {}
         self._short: dict[str, str] = {}
-        for entry in entries:
-            stored = decoded(entry["name"])
-            name = self._learn(stored)
-            if entry.get("hidden"):
-                if has_data(entry):
-                    self.hidden[name] = record_from(index, name, entry)
-                continue
-            self.full_names.append(stored.lstrip(":"))
-            if "missing" in entry:
-                self.missing[name] = decoded(entry["missing"])
-            elif "object" in entry:
-                shape, same = tuple(entry["shape"]), self._learn(entry.get("same", ""))
-                bounds, alias = bounds_of(entry["lower"], shape), entry.get("as", "")
-                if not type(alias) is type(entry["object"]) is str:
-                    raise index.malformed()
-                self.structures[name] = Structure(name, entry["object"], shape, bounds, same, alias)
-            else:
-                self.records[name] = record_from(index, name, entry)
+        for number, entry in enumerate(entries, 1):
+            name = ""
+            try:
+                name = self._learn(stored := decoded(entry["name"]))
+                self._add(index, name, stored, entry)
+            except (DamagedStoreError, *MALFORMED) as error:
+                label = f"{name}{ON_ENTRY}" if name and entry.get("hidden") else name
+                known = error if isinstance(error, DamagedStoreError) else index.malformed()
+                self.rejected[label or f"field {number}"] = known
+
+    def _add(self, index: Index, name: str, stored: str, entry: dict[str, Any]) -> None:
+        if "damaged" in entry:
+            cause = f"{CONVERTED}{entry['damaged']}"
+            raise DamagedStoreError(cause, "Capture again.", Location(index.path))
+        if entry.get("hidden"):
+            if has_data(entry):
+                self.hidden[name] = record_from(index, name, entry)
+            return
+        if "missing" in entry:
+            self.missing[name] = decoded(entry["missing"])
+        elif "object" in entry:
+            shape, same = tuple(entry["shape"]), self._learn(entry.get("same", ""))
+            bounds, alias = bounds_of(entry["lower"], shape), entry.get("as", "")
+            if not type(alias) is type(entry["object"]) is str:
+                raise index.malformed()
+            self.structures[name] = Structure(name, entry["object"], shape, bounds, same, alias)
+        else:
+            self.records[name] = record_from(index, name, entry)
+        self.full_names.append(stored.lstrip(":"))
+        self.entries[name] = entry
 
     @classmethod
-    def of(cls, index: Index, records: list[Record]) -> "Contents":
+    def of(cls, index: Index, records: dict[str, Record | DamagedStoreError]) -> "Contents":
         contents = cls(index, ())
-        contents.records = {contents._learn(record.name): record for record in records}
-        contents.full_names = [record.name.lstrip(":") for record in records]
+        for stored, record in records.items():
+            if isinstance(record, Record):
+                contents.records[contents._learn(stored)] = record
+                contents.full_names.append(stored.lstrip(":"))
+            else:
+                contents.rejected[contents._learn(stored)] = record
         return contents
 
     def _learn(self, stored: str) -> str:

@@ -1,6 +1,10 @@
-"""Copies captures into another format, a piece of a field at a time: all of it, or nothing."""
+"""Copies captures into another format, a piece of a field at a time.
+
+A damaged savepoint or field is left out, and the copy says so to whoever reads it.
+"""
 
 import contextlib
+import itertools
 import os
 import sys
 from collections.abc import Iterator, Sequence
@@ -12,52 +16,103 @@ from fortap.drafts import exists_already, publish, scratch_in
 from fortap.errors import FortapError, Location
 from fortap.progress import Advance
 from fortap.store.capture import Store
-from fortap.store.contents import has_data
-from fortap.store.index import CONVERTED, FORMAT_VERSION, Index, decoded, encoded, line_of
+from fortap.store.contents import ON_ENTRY, has_data
+from fortap.store.index import (
+    CONVERTED,
+    FORMAT_VERSION,
+    DamagedStoreError,
+    Index,
+    decoded,
+    encoded,
+    line_of,
+)
 from fortap.store.opening import DEFAULT_PREFIX, with_rank
 from fortap.store.record import Record, record_from
 from fortap.store.savepoint import Savepoint
-from fortap.store.writers.native import NativeWriter, Writer
+from fortap.store.writers.native import NativeWriter, Writer, origin
 
 FORMATS = ("native", "serialbox", "netcdf")
 _PLACE = ("at", "crc", "in", "slot")
+_HEAD = ("savepoint", "meta", "pair", "more")
+_FORM = (
+    "format",
+    "version",
+    "parallel",
+    "prefix",
+    "backend",
+    "plain",
+    "joins",
+)  # of the first line
+_Found = Record | DamagedStoreError | None
 
 
-def _record_of(savepoint: Savepoint, entry: dict[str, Any]) -> Record | None:
-    contents = savepoint.contents  # which has checked each entry that has data
-    if not has_data(entry):
-        return None
-    return record_from(savepoint.index, contents.shown(decoded(entry["name"])).lstrip(":"), entry)
+def _entry_of(name: str, record: Record | DamagedStoreError) -> dict[str, Any]:
+    layout = ("type", "size", "shape", "lower") if isinstance(record, Record) else ()
+    return {"name": encoded(name)} | {key: getattr(record, key) for key in layout}
 
 
-def _entry_of(record: Record) -> dict[str, Any]:
-    layout = {key: getattr(record, key) for key in ("type", "size", "shape", "lower")}
-    return {"name": encoded(record.name)} | layout
+def _found(savepoint: Savepoint, entry: Any, number: int) -> tuple[str, _Found]:
+    """The field's name, and what there is of it."""
+    contents = savepoint.readable
+    if error := contents.rejected.get(f"field {number}"):
+        return f"field {number}", error
+    name = contents.shown(decoded(entry["name"])).lstrip(":")
+    if error := contents.rejected.get(label := name + ON_ENTRY * bool(entry.get("hidden"))):
+        return label, error
+    return label, record_from(savepoint.index, name, entry) if has_data(entry) else None
 
 
-def _moved(entry: dict[str, Any], record: Record | None, writer: Writer, advance: Advance) -> Any:
-    if record is None:
-        return entry
-    place = writer.put(record, bool(entry.get("hidden")))
-    advance(record.nbytes)
-    return {key: value for key, value in entry.items() if key not in _PLACE} | place
+class _Copier:
+    def __init__(self, index: Index, writer: Writer, advance: Advance) -> None:
+        self._index, self._writer, self._advance = index, writer, advance
+        self._sound: set[tuple[object, ...]] = set()
+        self.left_out: list[DamagedStoreError] = []
 
+    def lines(self) -> Iterator[bytes]:
+        index = self._index
+        yield from (*index.routines, *index.infos)
+        for savepoint in (Savepoint(index, line) for line in index.lines):
+            try:
+                stored = savepoint.stored
+            except DamagedStoreError as error:
+                self.left_out.append(error)
+                continue
+            self._writer.begin(savepoint)
+            numbers = itertools.count(1)
+            for line, entries in zip(stored, savepoint.entries, strict=True):
+                found: list[tuple[Any, str, _Found]]
+                if index.own_records:
+                    own = index.own_records(savepoint.pair).items()
+                    found = [(_entry_of(*item), *item) for item in own]
+                else:
+                    found = [(e, *_found(savepoint, e, next(numbers))) for e in entries]
+                if line is not stored[0]:  # it may be a whole savepoint that was joined to this one
+                    rest = {key: value for key, value in line.items() if key not in _HEAD}
+                    line = {"more": savepoint.pair} | rest
+                yield line_of(line | {"fields": [self._moved(savepoint, *f) for f in found]})
 
-def _lines(index: Index, writer: Writer, advance: Advance) -> Iterator[bytes]:
-    yield from (*index.routines, *index.infos)
-    for line in index.lines:
-        savepoint = Savepoint(index, line)
-        writer.begin(savepoint)
-        for number, entries in enumerate(savepoint.entries):
-            pairs: Sequence[tuple[dict[str, Any], Record | None]]
-            if index.own_records:
-                pairs = [(_entry_of(r), r) for r in index.own_records(savepoint.pair)]
-            else:
-                pairs = [(entry, _record_of(savepoint, entry)) for entry in entries]
-            fields = [_moved(*pair, writer, advance) for pair in pairs]
-            yield line_of(
-                ({"more": savepoint.pair} if number else index.parse(line)) | {"fields": fields}
-            )
+    def _checked(self, record: Record) -> Record | DamagedStoreError:
+        """In a pass of its own, as no writer can take back half a field."""
+        if record.pieces or (key := (*origin(record), record.crc)) not in self._sound:
+            try:
+                record.check()
+            except DamagedStoreError as error:
+                return error
+            if not record.pieces:
+                self._sound.add(key)
+        return record
+
+    def _moved(self, savepoint: Savepoint, entry: Any, name: str, found: _Found) -> Any:
+        if isinstance(found, Record):
+            self._advance(found.nbytes)
+            found = self._checked(found)
+        if isinstance(found, DamagedStoreError):
+            self.left_out.append(savepoint.named(found, name))
+            return {"name": encoded(name), "damaged": found.cause.removeprefix(CONVERTED)}
+        if found is None:
+            return entry
+        place = self._writer.put(found, bool(entry.get("hidden")))
+        return {key: value for key, value in entry.items() if key not in _PLACE} | place
 
 
 def _writer(index: Index, to: str, folder: str, prefix: str, rank: int | None) -> Writer:
@@ -84,7 +139,7 @@ def _writer(index: Index, to: str, folder: str, prefix: str, rank: int | None) -
 
 def _copy(
     index: Index, to: str, folder: str, prefix: str, parallel: bool, advance: Advance
-) -> None:
+) -> list[DamagedStoreError]:
     header = {"format": "fortap", "version": FORMAT_VERSION, "byte_order": index.byte_order}
     optional = {
         "parallel": parallel,
@@ -93,29 +148,35 @@ def _copy(
         "plain": index.is_plain,
     }
     header |= {"rank": index.rank} | {key: value for key, value in optional.items() if value}
+    header |= {key: value for key, value in index.header.items() if key not in _FORM}
     with contextlib.closing(
         _writer(index, to, folder, prefix, index.rank if parallel else None)
     ) as writer:
-        text = b"\n".join([line_of(header), *_lines(index, writer, advance), b""])
+        copier = _Copier(index, writer, advance)
+        text = b"\n".join([line_of(header), *copier.lines(), b""])
         end: dict[str, object] = {
             "end": True,
             "index_crc": crc32.iscsi(text),
             "data_size": writer.data_size,
         }
-        if index.problems:
-            end["error"] = CONVERTED + index.problems[0].removeprefix(CONVERTED)
-        writer.finish(text + line_of(end) + b"\n")
+        if problems := index.problems or [error.cause for error in copier.left_out]:
+            end["error"] = CONVERTED + problems[0].removeprefix(CONVERTED)
+        writer.finish(text + line_of(end | index.end | end) + b"\n")
+    return copier.left_out
 
 
 def total_bytes(stores: Sequence[Store]) -> int:
-    contents = (savepoint.contents for store in stores for savepoint in store.savepoints)
+    contents = (p.readable for store in stores for p in store.savepoints if not p.problems)
     return sum(
         r.nbytes for each in contents for r in (*each.records.values(), *each.hidden.values())
     )
 
 
-def convert(stores: Sequence[Store], target: str, to: str, prefix: str, advance: Advance) -> None:
-    """`prefix` is for a capture that has none."""
+def convert(
+    stores: Sequence[Store], target: str, to: str, prefix: str, advance: Advance
+) -> list[DamagedStoreError]:
+    """Gives what it had to leave out. `prefix` is for a capture that has none."""
+    left_out = []
     target = os.path.abspath(target)
     if os.path.lexists(target) and not (os.path.isdir(target) and not os.listdir(target)):
         raise exists_already(target)
@@ -130,9 +191,10 @@ def convert(stores: Sequence[Store], target: str, to: str, prefix: str, advance:
             for store in stores:
                 for index in store.indexes:
                     parallel = "parallel" in index.header or store.ranks != [0]
-                    _copy(index, to, draft, index.prefix or prefix, parallel, advance)
+                    left_out += _copy(index, to, draft, index.prefix or prefix, parallel, advance)
         except RuntimeError as error:  # netCDF4's own
             raise FortapError(
                 f"cannot write it: {error}", "Is the disk full?", Location(target)
             ) from None
         publish(os.path.join(draft, os.listdir(draft)[0]) if is_file else draft, target)
+    return left_out

@@ -2,7 +2,7 @@
 
 import json
 import os
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, BinaryIO, Protocol
@@ -14,9 +14,10 @@ from fortap.errors import FortapError, Location
 if TYPE_CHECKING:
     from fortap.store.record import Record
 
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 SCANS_BEFORE_TABLE = 4  # one look-up needs no table, and many must not take quadratic time
 UNFINISHED = "the program was killed or is still running, or the index is cut off"
+DAMAGED = "the index is damaged"
 CONVERTED = "before it was converted: "
 _BLOCK = 1 << 18
 _SUFFIX = len(" 01234567")
@@ -66,21 +67,28 @@ class Index:
     path: str
     rank: int
     header: dict[str, Any] = field(default_factory=dict)
+    end: dict[str, Any] = field(default_factory=dict)  # its last line, if it has one
     lines: list[bytes] = field(default_factory=list)  # one for each intact savepoint
     routines: list[bytes] = field(default_factory=list)  # what a replay needs to know of each
     infos: list[bytes] = field(default_factory=list)  # metadata of the whole, and of fields
     problems: list[str] = field(default_factory=list)
     container: Container | None = None
     # For an archive that has no index of its own: the fields of a savepoint, by its `pair`.
-    own_records: Callable[[int], list["Record"]] | None = None
+    own_records: Callable[[int], dict[str, "Record | DamagedStoreError"]] | None = None
     is_embedded: bool = False  # in a NetCDF file, with no data file beside it
 
     def __post_init__(self) -> None:
         self.data_path = os.path.abspath(self.path.removesuffix(".index") + ".data")
         self.absolute_path = os.path.abspath(self.path)
+        #: For fields that were stored without them: the checksums of their blocks, once known.
+        self.block_sums: dict[tuple[object, ...], Sequence[int]] = {}
         self._more: list[bytes] = []
         self._more_by_pair: dict[bytes, list[bytes]] = {}
         self._scans = 0
+
+    @property
+    def version(self) -> int:
+        return int(self.header.get("version", 0))
 
     @property
     def byte_order(self) -> str:
@@ -153,8 +161,9 @@ class Index:
             try:
                 whole = [line, *self.additions(pair := self.parse(line)["pair"])]
                 names = {entry["name"] for part in whole for entry in self.parse(part)["fields"]}
-            except (KeyError, TypeError, ValueError, OverflowError):
-                raise self.malformed() from None
+            except (DamagedStoreError, KeyError, TypeError, ValueError, OverflowError):
+                self.lines.append(line)  # by itself, so that only it is rejected
+                continue
             if head in last and last[head][1].isdisjoint(names):
                 self._more_by_pair.setdefault(b'{"more":%d,' % last[head][0], []).extend(whole)
                 last[head][1].update(names)
@@ -198,7 +207,7 @@ def filled(index: Index, blocks: Iterable[bytes]) -> Index:
     _read_header(index, lines[0])
     end = None
     if lines[-1].startswith(b'{"end"') and _is_intact(lines[-1]):
-        end = index.parse(last := lines.pop())
+        index.end = end = index.parse(last := lines.pop())
         before = end.get("index_crc")
         is_crc = isinstance(before, int) and 0 <= before < 2**32
         if is_crc and crc == crc32.iscsi(last + b"\n", before):
@@ -211,9 +220,9 @@ def filled(index: Index, blocks: Iterable[bytes]) -> Index:
     index.take(intact)
     if len(intact) < len(lines) - 1:
         first = next(n for n, line in enumerate(lines[1:], 2) if intact[n - 2 : n - 1] != [line])
-        index.problems.append(f"the index is damaged at line {first}; what stood there is left out")
+        index.problems.append(f"{DAMAGED} at line {first}; what stood there is left out")
     elif end:
-        index.problems.append("the index is damaged: lines were lost, added or moved")
+        index.problems.append(f"{DAMAGED}: lines were lost, added or moved")
     else:
         index.problems.append(UNFINISHED)
     index.problems += _problems_at_end(index, end) if end else []

@@ -1,8 +1,8 @@
 """Reads an unfinished NetCDF capture through its journal, without HDF5. See docs/format.md."""
 
-import mmap
 import os
 import re
+import weakref
 from collections import defaultdict
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -18,29 +18,29 @@ _ENTRY = re.compile(rb"\{.*\n|(\d{1,18}) (-[12]|\d{1,18}) (\d{1,7}) (.*)\n")
 class _Slab(NamedTuple):
     at: int
     length: int
-    inline: memoryview
+    position: int  # in the journal, after its line
 
 
 class Journal:
     def __init__(self, netcdf_path: str) -> None:
         self._netcdf_path = netcdf_path
-        # Mapped, as the program removes the journal when it ends.
-        with open(netcdf_path + SUFFIX, "rb") as file:
-            is_empty = not os.fstat(file.fileno()).st_size
-            content = b"" if is_empty else mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+        # Kept open, as the program removes the journal when it ends.
+        self._file = os.open(netcdf_path + SUFFIX, os.O_RDONLY)
+        weakref.finalize(self, os.close, self._file)
         self.index = bytearray()
         self._slabs: dict[tuple[int, bytes], list[_Slab]] = defaultdict(list)
-        view, position = memoryview(content), 0
-        while entry := _ENTRY.match(content, position):
-            position = entry.end()
-            if entry[1] is None:
-                self.index += entry[0]
-                continue
-            slot, at, length = map(int, entry.groups()[:3])
-            inline = view[position : position + length * (at == _HERE)]
-            slab = _Slab(at, len(inline) if at == _HERE else length, inline)
-            self._slabs[slot, entry[4]].append(slab)
-            position += len(inline)
+        with open(self._file, "rb", closefd=False) as file:
+            size = os.fstat(self._file).st_size
+            while entry := _ENTRY.match(file.readline()):
+                if entry[1] is None:
+                    self.index += entry[0]
+                    continue
+                slot, at, length = map(int, entry.groups()[:3])
+                position = file.tell()
+                if at == _HERE:
+                    length = max(min(length, size - position), 0)
+                    file.seek(length, os.SEEK_CUR)
+                self._slabs[slot, entry[4]].append(_Slab(at, length, position))
 
     def stored(self, wanted: Record, slot: int, name: str) -> Record | None:
         """None if the journal is damaged there."""
@@ -50,11 +50,13 @@ class Journal:
             return None
 
         def pieces() -> Iterator[memoryview]:
-            for at, length, inline in slabs:
+            for at, length, position in slabs:
                 if at >= 0:
                     part = form._replace(size=1, shape=(length,), offset=at, pieces=None)
                     yield from part.chunks()
-                else:
-                    yield memoryview(bytes(length)) if at == _ZEROS else inline
+                elif at == _ZEROS:
+                    yield memoryview(bytes(length))
+                else:  # if it was cut off meanwhile, the checksum tells
+                    yield memoryview(os.pread(self._file, length, position).ljust(length, b"\0"))
 
         return form._replace(pieces=pieces)

@@ -38,7 +38,7 @@ class _Field(BackendArray):
         )
 
     def __dask_tokenize__(self) -> object:
-        return self.name, [savepoint.identity for savepoint in self.savepoints]
+        return self.name, [(point.index.data_path, point.lines) for point in self.savepoints]
 
     def _read(self, key: tuple[Any, ...]) -> Any:
         first, *rest = key

@@ -4,6 +4,7 @@ from html import escape
 
 from fortap.errors import counted
 from fortap.store.capture import Store
+from fortap.store.index import DamagedStoreError
 from fortap.store.savepoint import Savepoint
 from fortap.tables import table
 
@@ -17,13 +18,15 @@ def headline(store: Store) -> str:
 
 
 def _rows(savepoint: Savepoint) -> list[tuple[str, str]]:
-    records, structures = (
-        savepoint.contents.records.values(),
-        savepoint.contents.structures.values(),
-    )
+    try:
+        contents = savepoint.readable
+    except DamagedStoreError:
+        return [("damaged", "")]
+    records, structures = contents.records.values(), contents.structures.values()
     rows = [(r.name, f"{r.type_name:<11} {r.bounds_text}") for r in records]
     rows += [(s.name, f"the same as {s.same}") for s in structures if s.same]
     rows += [(s.name, f"goes on as {s.alias}") for s in structures if s.alias]
+    rows += [(name, "damaged") for name in contents.rejected]
     return rows + [(name, f"no data: {why}") for name, why in savepoint.missing.items()]
 
 
@@ -36,7 +39,10 @@ def _rest(count: int, shown: int) -> list[str]:
 
 
 def store_lines(store: Store) -> list[str]:
-    rows = [(str(point), counted(len(point), "field")) for point in store.savepoints[:_SAVEPOINTS]]
+    rows = [
+        (str(point), "damaged" if point.problems else counted(len(point), "field"))
+        for point in store.savepoints[:_SAVEPOINTS]
+    ]
     notes = [
         *_rest(len(store.savepoints), _SAVEPOINTS),
         *(f"incomplete: {p}" for p in store.problems),

@@ -27,7 +27,7 @@ def _integer(value: int) -> int:
     return value
 
 
-def _value(stored: Any, byte_order: str) -> MetaValue:
+def meta_value(stored: Any, byte_order: str) -> MetaValue:
     if not isinstance(stored, dict):
         return _integer(stored) if isinstance(stored, int) else decoded(stored)
     if "long" in stored:
@@ -44,7 +44,7 @@ def _value(stored: Any, byte_order: str) -> MetaValue:
 
 
 def meta_values(stored: dict[str, Any], byte_order: str) -> dict[str, MetaValue]:
-    return {decoded(key): _value(value, byte_order) for key, value in stored.items()}
+    return {decoded(key): meta_value(value, byte_order) for key, value in stored.items()}
 
 
 def stored_infos(index: Index) -> dict[str, dict[str, Any]]:
@@ -82,7 +82,7 @@ def as_utf8(text: str) -> str:
 
 def typed(stored: Any, byte_order: str) -> tuple[int, Any]:
     """Serialbox's number for its type, and its value."""
-    value = _value(stored, byte_order)
+    value = meta_value(stored, byte_order)
     if isinstance(value, tuple):
         return stored["type_id"], stored["value"]
     if isinstance(value, str):

@@ -105,8 +105,7 @@ def _shared(path: str, absolute: str) -> Iterator[Any]:
 def _has_its_data(savepoint: Savepoint) -> bool:
     try:
         for record in (*savepoint.contents.records.values(), *savepoint.contents.hidden.values()):
-            for _ in record.chunks():
-                pass
+            record.check()
     except DamagedStoreError:
         return False
     return True

@@ -107,11 +107,17 @@ def _archive(folder: str, prefix: str, rank: int | None) -> Index:
 
     archive = Archive(folder, with_rank(prefix, rank))
     own = os.path.join(folder, f"fortap-{with_rank(prefix, rank)}.index")
-    if not os.path.exists(own):
-        return archive.index(prefix, rank)
-    index = read_index(own, rank or 0)
-    index.container = archive.described_by(index)
-    return index
+    if os.path.exists(own):
+        index = read_index(own, rank or 0)
+        index.container = archive.described_by(index)
+        return index
+    # In a backend's run, the index has the name that it has in any run.
+    if os.path.exists(own := os.path.join(folder, f"rank-{rank or 0}.index")):
+        index = read_index(own, rank or 0)
+        if index.exported and (index.prefix or DEFAULT_PREFIX) == prefix:
+            index.container = archive.described_by(index)
+            return index
+    return archive.index(prefix, rank)
 
 
 def _netcdf(path: str) -> Index:

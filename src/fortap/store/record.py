@@ -1,16 +1,19 @@
-"""One field's description, and its bytes. No byte is handed out unchecked."""
+"""One field's description, and its bytes. No byte is handed out unchecked.
+
+Bytes are copied, never mapped: a map would change with its file, or crash once that is cut.
+"""
 
 import io
 import math
-import mmap
 import os
-import weakref
-from collections.abc import Callable, Iterator, Sequence
+from array import array
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from fastcrc import crc32
 
 from fortap.errors import Location
+from fortap.store.checksums import BLOCK, SUM_SIZE, stored_size, summed, unpacked
 from fortap.store.index import DamagedStoreError, Index, decoded
 
 _SIZES = {
@@ -26,9 +29,8 @@ _SIZES = {
 CHARACTER_WIDTHS = {"character": 1, "ucs2": 2, "ucs4": 4}
 MOST_RANK, _LARGEST = 32, 1 << 63
 _CHUNK = 1 << 19  # compared while it is still in the cache
-_MAP_FROM = 1 << 20
-_MOST_MAPS = 100  # each holds a file descriptor
-_maps: "weakref.WeakSet[mmap.mmap]" = weakref.WeakSet()
+_SUMS_SINCE = 4  # the format's version
+_MISMATCH = "its checksum does not match"
 
 
 Bounds = tuple[tuple[int, int], ...]
@@ -54,6 +56,7 @@ class Record(NamedTuple):
     elsewhere: str = ""  # the file that holds it, if not the index's own data file
     # For data that is not as it is in that file: gives all of its bytes, in pieces of any size.
     pieces: Callable[[], Iterator[memoryview]] | None = None
+    has_sums: bool = False  # the checksums of its blocks follow it in the file
 
     @property
     def path(self) -> str:
@@ -87,7 +90,100 @@ class Record(NamedTuple):
             index.append(low + rest)
         return tuple(index)
 
-    def opened(self) -> io.FileIO:
+    def chunks(self) -> Iterator[memoryview]:
+        """Whole elements, in order, each chunk in the memory of the one before.
+
+        Raises at the end if they were not what was written.
+        """
+        return self._chunks([0])
+
+    def check(self) -> None:
+        for _ in self.chunks():
+            pass
+
+    def read(self) -> memoryview:
+        """All bytes, in memory that the caller may change."""
+        if not (nbytes := self.nbytes):
+            return memoryview(bytearray())
+        if self.pieces:
+            # To the end, where the pieces check what they were made from.
+            (memory,) = self._checked(_even(self.pieces(), nbytes), [0])
+            return memory
+        with self._opened() as file:
+            memory = _new_memory(nbytes)
+            if nbytes <= BLOCK:  # most fields are small, and their time goes into Python
+                self._fill(file, memory, 0)
+                if self.crc is not None and crc32.iscsi(memory) != self.crc:
+                    raise self._damaged(_MISMATCH)
+                return memory
+            steps = range(0, nbytes, _CHUNK)
+            for _ in self._checked(
+                (self._fill(file, memory[n : n + _CHUNK], n) for n in steps), [0]
+            ):
+                pass
+            return memory
+
+    def read_range(self, start: int, stop: int) -> memoryview:
+        """Those of its bytes. Reads and checks the blocks that they lie in."""
+        if self.pieces or self.nbytes <= BLOCK:
+            return self.read()[start:stop]
+        first, end = start // BLOCK, -(-stop // BLOCK)
+        with self._opened() as file:
+            if stop - start <= BLOCK and hasattr(os, "posix_fadvise"):
+                os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_RANDOM)  # or it reads ahead
+            memory = _new_memory(min(end * BLOCK, self.nbytes) - first * BLOCK)
+            self._fill(file, memory, first * BLOCK)
+            if self.crc is not None:
+                sums = self._sums(file, first, end)
+                (memory,) = summed([memory], found := sums[:1])
+                if found != sums:
+                    raise self._damaged(_MISMATCH)
+        return memory[start - first * BLOCK : stop - first * BLOCK]
+
+    def _sums(self, file: io.FileIO, first: int, end: int) -> list[int]:
+        """The CRC before each of those blocks, and after the last."""
+        if not self.has_sums:  # then one pass over all of it finds them
+            known, key = self.file.block_sums, (self.path, self.offset, self.nbytes, self.crc)
+            if key not in known:
+                for _ in self._chunks(sums := [0]):
+                    pass
+                known[key] = array("I", sums)
+            return list(known[key][first : end + 1])
+        assert self.crc is not None
+        count = stored_size(self.nbytes) // SUM_SIZE
+        low, high = max(first - 1, 0), min(end, count)
+        stored = memoryview(bytearray((high - low) * SUM_SIZE))
+        self._fill(file, stored, self.nbytes + low * SUM_SIZE)
+        inner = unpacked(stored, self.crc, self.file.byte_order)
+        return [0] * (first == 0) + inner + [self.crc] * (end > count)
+
+    def _chunks(self, sums: list[int]) -> Iterator[memoryview]:
+        if not (total := self.nbytes):
+            return iter(())
+        step = min(max(_CHUNK // self.size, 1) * self.size, total)
+        chunks = _even(self.pieces(), step) if self.pieces else self._from_file(step)
+        return self._checked(chunks, sums)
+
+    def _checked(self, pieces: Iterable[memoryview], sums: list[int]) -> Iterator[memoryview]:
+        """For all of its bytes, in order."""
+        if self.crc is None:
+            yield from pieces
+            return
+        yield from summed(pieces, sums)
+        if sums[-1] != self.crc:
+            raise self._damaged(_MISMATCH)
+        if self.has_sums:  # so that what fails in a slice fails here too
+            with self._opened() as file:
+                if sums != self._sums(file, 0, len(sums) - 1):
+                    raise self._damaged(_MISMATCH)
+
+    def _from_file(self, step: int) -> Iterator[memoryview]:
+        with self._opened() as file:
+            reused = memoryview(bytearray(step))
+            for start in range(0, self.nbytes, step):
+                yield self._fill(file, reused[: self.nbytes - start], start)
+
+    def _opened(self) -> io.FileIO:
         try:
             file = io.FileIO(self.path)
         except (FileNotFoundError, IsADirectoryError):
@@ -97,67 +193,29 @@ class Record(NamedTuple):
             raise self._damaged("the file is cut off")
         return file
 
-    def chunks(self) -> Iterator[memoryview]:
-        """Whole elements, in order, each chunk in the memory of the one before.
-
-        Raises at the end if they were not what was written.
-        """
-        total, crc = self.nbytes, 0
-        if not total:
-            return
-        step = max(_CHUNK // self.size, 1) * self.size
-        for chunk in (
-            _even(self.pieces(), min(step, total)) if self.pieces else self._from_file(step)
-        ):
-            crc = crc if self.crc is None else crc32.iscsi(chunk, crc)
-            yield chunk
-        self._check_crc(crc)
-
-    def _from_file(self, step: int) -> Iterator[memoryview]:
-        with self.opened() as file:
-            reused = memoryview(bytearray(min(step, self.nbytes)))
-            for start in range(0, self.nbytes, step):
-                yield self._fill(file.fileno(), reused[: self.nbytes - start], start)
-
-    def read(self) -> memoryview:
-        """All bytes, in memory that the caller may change."""
-        if not self.nbytes:
-            return memoryview(bytearray())
-        # To the end, where the pieces check what they were made from.
-        (memory,) = _even(self.pieces(), self.nbytes) if self.pieces else [self._whole()]
-        if self.crc is not None:
-            self._check_crc(crc32.iscsi(memory))
-        return memory
-
-    def _whole(self) -> memoryview:
-        with self.opened() as file:
-            if (nbytes := self.nbytes) >= _MAP_FROM and len(_maps) < _MOST_MAPS:
-                skip = self.offset % mmap.ALLOCATIONGRANULARITY
-                mapped = mmap.mmap(
-                    file.fileno(),
-                    skip + nbytes,
-                    access=mmap.ACCESS_COPY,
-                    offset=self.offset - skip,
-                )
-                _maps.add(mapped)
-                return memoryview(mapped)[skip:]
-            return self._fill(file.fileno(), memoryview(bytearray(nbytes)), 0)
-
-    def _fill(self, descriptor: int, chunk: memoryview, start: int) -> memoryview:
+    def _fill(self, file: io.FileIO, chunk: memoryview, start: int) -> memoryview:
         done = 0
         while done < len(chunk):
-            if not (count := os.preadv(descriptor, [chunk[done:]], self.offset + start + done)):
+            try:
+                count = os.preadv(file.fileno(), [chunk[done:]], self.offset + start + done)
+            except OSError as error:
+                raise self._damaged(f"it cannot be read ({error.strerror})") from None
+            if not count:
                 raise self._damaged("the file is cut off")
             done += count
         return chunk
 
-    def _check_crc(self, crc: int) -> None:
-        if self.crc not in (crc, None):
-            raise self._damaged("its checksum does not match")
-
     def _damaged(self, cause: str) -> DamagedStoreError:
         where = Location(self.path)
         return DamagedStoreError(f"the data of {self.name} is damaged: {cause}", "", where)
+
+
+def _new_memory(nbytes: int) -> memoryview:
+    if nbytes <= BLOCK:
+        return memoryview(bytearray(nbytes))
+    import numpy as np  # listing a store needs no NumPy
+
+    return np.empty(nbytes, np.uint8).data  # not cleared first, and in huge pages
 
 
 def _even(pieces: Iterator[memoryview], step: int) -> Iterator[memoryview]:
@@ -165,7 +223,7 @@ def _even(pieces: Iterator[memoryview], step: int) -> Iterator[memoryview]:
     reused, done = None, 0
     for piece in pieces:
         while len(piece):
-            reused = reused or memoryview(bytearray(step))
+            reused = reused or _new_memory(step)
             count = min(step - done, len(piece))
             reused[done : done + count] = piece[:count]
             piece, done = piece[count:], (done + count) % step
@@ -179,7 +237,7 @@ def resized(record: Record, like: Record) -> Record:
     """The same numbers, in the number of bytes that `like` has for each."""
     like = like._replace(offset=record.offset, elsewhere=record.path)
     if like.nbytes == record.nbytes:
-        return like._replace(crc=record.crc, pieces=record.pieces)
+        return like._replace(crc=record.crc, pieces=record.pieces, has_sums=record.has_sums)
 
     def pieces() -> Iterator[memoryview]:
         from fortap.store.values import with_width  # listing a store needs no NumPy
@@ -187,7 +245,7 @@ def resized(record: Record, like: Record) -> Record:
         width = record.size * like.nbytes // record.nbytes
         return (with_width(record, chunk, width) for chunk in record.chunks())
 
-    return like._replace(crc=None, pieces=pieces)
+    return like._replace(crc=None, pieces=pieces, has_sums=False)
 
 
 def _restored(index: Index, wanted: Record, entry: dict[str, Any]) -> Record:
@@ -224,4 +282,7 @@ def record_from(index: Index, name: str, entry: dict[str, Any]) -> Record:
         or (record.size % width if width else record.size not in _SIZES[record.type])
     ):
         raise index.malformed()
-    return _restored(index, record, entry) if "in" in entry else record
+    if "in" in entry:
+        return _restored(index, record, entry)
+    has_sums = index.version >= _SUMS_SINCE and record.nbytes > BLOCK
+    return record._replace(has_sums=True) if has_sums else record

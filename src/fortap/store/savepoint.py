@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Any
 
 from fortap.errors import FortapError, optional, suggestion
 from fortap.store.contents import Contents, Structure
-from fortap.store.index import Index, decoded
-from fortap.store.meta import MALFORMED, meta_values
+from fortap.store.index import DamagedStoreError, Index, decoded
+from fortap.store.meta import MALFORMED, MetaValue, meta_value
 from fortap.store.record import Bounds, Record
 
 if TYPE_CHECKING:
@@ -19,22 +19,31 @@ class NoDataError(FortapError, KeyError):
 
 
 class Savepoint(Mapping[str, Any]):
-    """Maps the name of each field that has data to its value."""
+    """Maps the name of each field that has data to its value.
 
-    def __init__(self, index: Index, line: bytes) -> None:
-        self.index, self._line = index, line
+    Making one never fails. If the reader rejects its line or some of its fields, `problems` says
+    so, `contents` raises, and the other fields can still be read by name.
+    """
+
+    def __init__(self, index: Index, line: bytes, more: list[bytes] | None = None) -> None:
+        self.index, self._line, self._known_more = index, line, more
         self.rank = index.rank
-        # The fields are most of the line, and choosing a savepoint does not need them.
-        head = index.parse(line[: line.find(b',"fields":[')] + b"} 01234567")
+        self.name, self.routine = "?", ""  # the routine's full name, at the start of a call
+        self.pair = -1  # the savepoints at the two ends of one call share it
+        self.stored_meta: dict[str, Any] = {}
+        self.meta: dict[str, MetaValue] = {}
+        self._is_rejected = False
         try:
+            # The fields are most of the line, and choosing a savepoint does not need them.
+            head = index.parse(line[: line.find(b',"fields":[')] + b"} 01234567")
             self.name = decoded(head["savepoint"])
-            self.stored_meta: dict[str, Any] = head["meta"]
-            self.meta = meta_values(self.stored_meta, index.byte_order)
-            #: The savepoints at the two ends of one call share it.
+            self.routine = decoded(head.get("of", ""))
             self.pair = int(head["pair"])
-            self.routine = decoded(head.get("of", ""))  # its full name, at the start of a call
-        except MALFORMED:
-            raise index.malformed() from None
+            for key, value in head["meta"].items():  # what comes before a bad one still names it
+                self.meta[decoded(key)] = meta_value(value, index.byte_order)
+            self.stored_meta = head["meta"]
+        except (DamagedStoreError, *MALFORMED):
+            self._is_rejected = True
 
     @property
     def is_start(self) -> bool:
@@ -45,30 +54,66 @@ class Savepoint(Mapping[str, Any]):
         return b'"hidden":true' in self._line
 
     @cached_property
+    def lines(self) -> list[bytes]:
+        """Its own line of the index, then those that added fields later."""
+        more = self._known_more
+        if more is None and (self.is_start or not self.index.routines):
+            more = self.index.additions(self.pair)
+        return [self._line, *(more or ())]
+
+    @cached_property
+    def stored(self) -> list[dict[str, Any]]:
+        """Those lines, parsed, with the keys that this reader makes nothing of."""
+        try:
+            parsed = [self.index.parse(line) for line in self.lines]
+            if self._is_rejected or not all(isinstance(p.get("fields", []), list) for p in parsed):
+                raise self.index.malformed()
+        except DamagedStoreError as error:
+            raise self.named(error) from None
+        return parsed
+
+    @cached_property
     def entries(self) -> list[list[dict[str, Any]]]:
-        """The fields as stored: those of its own line, then those that were added later."""
-        more = self.index.additions(self.pair) if self.is_start or not self.index.routines else []
-        lists = [self.index.parse(line).get("fields", []) for line in (self._line, *more)]
-        if not all(isinstance(each, list) for each in lists):
-            raise self.index.malformed()
-        return lists
+        """The fields as stored, line by line."""
+        return [line.get("fields", []) for line in self.stored]
+
+    @cached_property
+    def readable(self) -> Contents:
+        """As `contents`, for a caller that reports the rejected fields itself."""
+        entries = self.entries
+        if self.index.own_records:
+            return Contents.of(self.index, self.index.own_records(self.pair))
+        return Contents(self.index, (entry for line in entries for entry in line))
 
     @cached_property
     def contents(self) -> Contents:
-        if self.index.own_records:
-            return Contents.of(self.index, self.index.own_records(self.pair))
+        """All of its fields, or an error: nobody takes a part for the whole."""
+        if problems := self.problems:
+            raise problems[0]
+        return self.readable
+
+    @property
+    def problems(self) -> list[DamagedStoreError]:
+        """What the reader rejects of it. Damage to a field's bytes shows only as they are read."""
         try:
-            return Contents(self.index, (entry for line in self.entries for entry in line))
-        except MALFORMED:
-            raise self.index.malformed() from None
+            return [self.named(error, name) for name, error in self.readable.rejected.items()]
+        except DamagedStoreError as error:
+            return [error]
+
+    def named(self, error: DamagedStoreError, field: str = "") -> DamagedStoreError:
+        """The same error, saying which savepoint it spoils."""
+        what = f"{field} in {self}" if field else f"the savepoint {self}"
+        return DamagedStoreError(f"cannot read {what}: {error.cause}", error.remedy, error.where)
 
     @property
     def missing(self) -> dict[str, str]:
         """Why there is no data, for each field without any."""
-        return self.contents.missing
+        return self.readable.missing
 
     def record(self, name: str) -> Record:
-        found = self.contents.find(name)
+        if error := self.readable.rejected.get(self.readable.shown(name)):
+            raise self.named(error, name)
+        found = self.readable.find(name)
         if isinstance(found, Record):
             return found
         if isinstance(found, str):
@@ -77,17 +122,19 @@ class Savepoint(Mapping[str, Any]):
             inside = [key for key in self if key.startswith((f"{name}%", f"{name}("))]
             remedy = f"Name a component, such as {inside[0]}." if inside else ""
             raise NoDataError(f"{name} is of derived type, in {self}", remedy)
+        if problems := self.problems:  # it may be one whose name was lost
+            raise problems[0]
         remedy = suggestion(str(name).lower(), self, 0) or "It has no fields."
         raise NoDataError(f"{self} has no field {name!r}", remedy)
 
     def bounds(self, name: str) -> Bounds:
         """The lower and upper bound of each dimension."""
-        found = self.contents.find(name)
+        found = self.readable.find(name)
         return (found if isinstance(found, Structure) else self.record(name)).bounds
 
     def type_name(self, name: str) -> str:
         """Such as `real(8)`, or for derived data its dynamic type, as `module::type`."""
-        found = self.contents.find(name)
+        found = self.readable.find(name)
         return (found if isinstance(found, Structure) else self.record(name)).type_name
 
     @property
@@ -116,14 +163,21 @@ class Savepoint(Mapping[str, Any]):
 
         return read_value(self.record(name))
 
+    @cached_property
+    def _names(self) -> dict[str, object]:
+        """Rejected fields too, so that to read them all is an error and no shorter list."""
+        return {**self.readable.records, **self.readable.rejected}
+
     def __contains__(self, name: object) -> bool:
-        return isinstance(name, str) and isinstance(self.contents.find(name), Record)
+        return isinstance(name, str) and (
+            name in self._names or isinstance(self.readable.find(name), Record)
+        )
 
     def __iter__(self) -> Iterator[str]:
-        return iter(self.contents.records)
+        return iter(self._names)
 
     def __len__(self) -> int:
-        return len(self.contents.records)
+        return len(self._names)
 
     def __bool__(self) -> bool:
         return True
@@ -143,7 +197,8 @@ class Savepoint(Mapping[str, Any]):
         return " ".join([self.name, *(f"{key}={value!r}" for key, value in meta.items())])
 
     def __repr__(self) -> str:
-        return f"<Savepoint {self}: {', '.join(self) or 'no fields'}>"
+        fields = "damaged" if self.problems else ", ".join(self) or "no fields"
+        return f"<Savepoint {self}: {fields}>"
 
     def _repr_html_(self) -> str:
         from fortap.store.listing import savepoint_html
@@ -156,4 +211,5 @@ class Savepoint(Mapping[str, Any]):
         printer.text("\n".join(savepoint_lines(self)))
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Savepoint, (self.index, self._line)
+        """With all of its checksums, so that no worker takes a newer capture's data for its own."""
+        return Savepoint, (self.index, self._line, self.lines[1:])

@@ -142,6 +142,15 @@ class Archive:
     def stored(self, wanted: Record, slot: int, name: str) -> Record:
         return self._record(wanted.file, slot, name)
 
+    def _records(self, index: Index, slot: int) -> dict[str, Record | DamagedStoreError]:
+        found: dict[str, Record | DamagedStoreError] = {}
+        for name in self._savepoints[slot][1]:
+            try:
+                found[name] = self._record(index, slot, name)
+            except DamagedStoreError as error:
+                found[name] = error
+        return found
+
     def _record(self, index: Index, slot: int, name: str) -> Record:
         number = self._savepoints[slot][1].get(name) if 0 <= slot < len(self._savepoints) else None
         if type(number) is not int or number < 0:
@@ -170,14 +179,18 @@ class Archive:
     def _problems(self, last_numbers: dict[str, int]) -> list[str]:
         problems = []
         for name, number in last_numbers.items():
-            _, size, shape, path = self._field(name)
-            each, found = (
-                size * math.prod(shape),
-                os.path.getsize(path) if os.path.isfile(path) else 0,
-            )
-            if path.endswith(".dat") and found < self._offset(name, number, each) + each:
+            try:
+                _, size, shape, path = self._field(name)
+                each = size * math.prod(shape)
+                if not path.endswith(".dat"):
+                    continue
+                needed = self._offset(name, number, each) + each
+            except DamagedStoreError:
+                continue  # the savepoints that have this field reject it
+            found = os.path.getsize(path) if os.path.isfile(path) else 0
+            if found < needed:
                 problems.append(f"{path} is cut off or missing")
-            elif path.endswith(".dat") and found % each and number + 1 == found // each:
+            elif found % each and number + 1 == found // each:
                 problems.append(f"{path} is longer than its shape allows")
         return problems
 
@@ -214,8 +227,6 @@ class Archive:
         except MALFORMED:
             raise _inconsistent(self.path) from None
         index.take(lines)
-        index.own_records = lambda pair: [
-            self._record(index, pair - 1, name) for name in self._savepoints[pair - 1][1]
-        ]
+        index.own_records = lambda pair: self._records(index, pair - 1)
         index.problems = self._problems(last_numbers)
         return index

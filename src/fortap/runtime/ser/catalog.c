@@ -7,6 +7,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
+#include <unistd.h>
 
 struct ser_block {
   struct ser_block *next;
@@ -31,7 +32,8 @@ void ser_catalog_free(ser_catalog *catalog) {
     next = catalog->blocks->next;
     free(catalog->blocks);
   }
-  void *parts[] = {catalog->stem.bytes, catalog->fields.slots, catalog->infos.slots, catalog->lists.slots, catalog->pairs.slots};
+  void *parts[] = {catalog->stem.bytes, catalog->fields.slots, catalog->infos.slots, catalog->lists.slots, catalog->pairs.slots,
+                   catalog->crcs.slots};
   for (size_t i = 0; i < sizeof parts / sizeof *parts; i++) free(parts[i]);
   *catalog = (ser_catalog){0};
 }
@@ -67,17 +69,20 @@ static uint64_t identity_of(const char *name, const char *meta) {
   return identity;
 }
 
-static void add_infos(ser_catalog *catalog, const char *field, const char *infos) {
+static void add_infos(ser_catalog *catalog, const char *field, const char *infos, bool replaces) {
   uint64_t owner = key_of(0, field);
-  for (fortap_json items = {.at = infos}; infos && *infos == '{' && fortap_json_next(&items);)
-    slot_for(&catalog->infos, key_of(owner, items.key))->pointer = (void *)items.value;
+  for (fortap_json items = {.at = infos}; infos && *infos == '{' && fortap_json_next(&items);) {
+    fortap_slot *slot = slot_for(&catalog->infos, key_of(owner, items.key));
+    if (replaces || !slot->pointer) slot->pointer = (void *)items.value;
+  }
 }
 
 static void add_entry(ser_catalog *catalog, uint64_t key, const char *json, int64_t offset, int64_t number) {
   fortap_slot *slot = slot_for(&catalog->lists, key);
   list *entries = slot->pointer ? slot->pointer : (slot->pointer = allocate(catalog, sizeof *entries));
   ser_entry *entry = allocate(catalog, sizeof *entry);
-  *entry = (ser_entry){NULL, json, offset, number};
+  const fortap_slot *crc = fortap_table_find(&catalog->crcs, key);
+  *entry = (ser_entry){NULL, json, offset, number, crc ? (int64_t)crc->number : -1};
   *(entries->last ? &entries->last->next : &entries->first) = entry;
   entries->last = entry;
   if (!entries->unread) entries->unread = entry;
@@ -87,7 +92,7 @@ static void add_entry(ser_catalog *catalog, uint64_t key, const char *json, int6
 const char *ser_catalog_problem(const ser_catalog *catalog) {
   const char *error = fortap_json_get(catalog->end, "error");
   if (error) return fortap_json_string(error, &scratch).bytes;
-  return catalog->end || catalog->is_archive ? NULL : "an earlier program was killed, or the index was cut off";
+  return catalog->end || (catalog->is_archive && !catalog->has_index) ? NULL : "an earlier program was killed, or the index was cut off";
 }
 
 /* A field that was written several times at the same savepoint is read in the same order. One that
@@ -101,9 +106,17 @@ const ser_entry *ser_catalog_next(ser_catalog *catalog, const ser_savepoint *sav
   return entry;
 }
 
+/* A savepoint that comes again has other metadata in the archive, so only the first can be read. */
+static void add_crc(ser_catalog *catalog, uint64_t identity, const char *field) {
+  const char *name = fortap_json_get(field, "in");
+  uint64_t key = name ? key_of(identity, name) : 0;
+  if (name && !fortap_table_find(&catalog->crcs, key))
+    slot_for(&catalog->crcs, key)->number = (uint64_t)fortap_json_integer(fortap_json_get(field, "crc"), -1);
+}
+
 static void add_line(ser_catalog *catalog, const char *line) {
   const char *name = fortap_json_get(line, "savepoint"), *fields = fortap_json_get(line, "fields");
-  if (line[2] == 'i') add_infos(catalog, fortap_json_get(line, "field"), fortap_json_get(line, "info"));
+  if (line[2] == 'i') add_infos(catalog, fortap_json_get(line, "field"), fortap_json_get(line, "info"), true);
   if (!fields) return;
   int64_t pair = fortap_json_integer(fortap_json_get(line, name ? "pair" : "more"), 0);
   fortap_slot *savepoint = slot_for(&catalog->pairs, fortap_key((uint64_t)pair, 1));
@@ -111,17 +124,16 @@ static void add_line(ser_catalog *catalog, const char *line) {
   if (pair > catalog->last_pair) catalog->last_pair = pair;
   for (fortap_json items = {.at = fields}; fortap_json_next(&items);) {
     const char *field = fortap_json_get(items.value, "name");
-    if (fortap_json_get(items.value, "hidden")) continue;
+    if (catalog->is_archive) add_crc(catalog, savepoint->number, items.value);
+    if (catalog->is_archive || fortap_json_get(items.value, "hidden")) continue;
     add_entry(catalog, key_of(savepoint->number, field), items.value, 0, 0);
     if (fortap_json_get(items.value, "type")) slot_for(&catalog->fields, key_of(0, field))->pointer = (void *)items.value;
   }
 }
 
 /* Takes in the whole lines that the index has gained, but not a last line. */
-void ser_catalog_update(ser_catalog *catalog) {
-  char path[8192], *end;
-  if (catalog->is_archive || !catalog->stem.length) return;
-  snprintf(path, sizeof path, "%s.index", catalog->stem.bytes);
+static void read_index(ser_catalog *catalog, const char *path) {
+  char *end;
   fortap_string text = read_from(catalog, path, catalog->whole_size);
   const char *line = text.bytes;
   catalog->end = NULL;
@@ -130,7 +142,7 @@ void ser_catalog_update(ser_catalog *catalog) {
       ser_fatal("%s is damaged. Restore it, or capture again", path);
     *end = '\0'; /* so that an open bracket cannot make each line a search of all that follow */
     if (!catalog->whole_size &&
-        (fortap_json_integer(fortap_json_get(line, "version"), 0) > 3 || !strstr(line, *(const char *)&(int){1} ? "little" : "big")))
+        (fortap_json_integer(fortap_json_get(line, "version"), 0) > 4 || !strstr(line, *(const char *)&(int){1} ? "little" : "big")))
       ser_fatal("%s has a later format version or another byte order than this program", path);
     if (strncmp(line, "{\"end\"", 6) == 0) {
       if (fortap_json_integer(fortap_json_get(catalog->end = line, "index_crc"), -1) == catalog->whole_crc) return;
@@ -140,6 +152,13 @@ void ser_catalog_update(ser_catalog *catalog) {
     catalog->whole_crc = fortap_crc32c(fortap_crc32c(catalog->whole_crc, line, (size_t)(end - line)), "\n", 1);
     catalog->whole_size += (size_t)(end - line) + 1;
   }
+}
+
+void ser_catalog_update(ser_catalog *catalog) {
+  char path[8192];
+  if (catalog->is_archive || !catalog->stem.length) return;
+  snprintf(path, sizeof path, "%s.index", catalog->stem.bytes);
+  read_index(catalog, path);
 }
 
 static const char *read_json(ser_catalog *catalog, const char *path) {
@@ -172,10 +191,10 @@ static void read_archive(ser_catalog *catalog, const char *path, const char *arc
   fortap_table offsets = {0};
   const char *meta = read_json(catalog, path), *vector = fortap_json_get(meta, "savepoint_vector");
   read_offsets(catalog, archive_path, &offsets);
-  add_infos(catalog, NULL, fortap_json_get(meta, "global_meta_info"));
+  add_infos(catalog, NULL, fortap_json_get(meta, "global_meta_info"), false); /* the index is checked, and goes first */
   for (fortap_json fields = {.at = object_in(meta, "field_map")}; fortap_json_next(&fields);) {
     slot_for(&catalog->fields, key_of(0, fields.key))->pointer = (void *)fields.value;
-    add_infos(catalog, fields.key, fortap_json_get(fields.value, "meta_info"));
+    add_infos(catalog, fields.key, fortap_json_get(fields.value, "meta_info"), false);
   }
   fortap_json savepoints = {.at = fortap_json_get(vector, "savepoints")};
   fortap_json contents = {.at = fortap_json_get(vector, "fields_per_savepoint")};
@@ -219,6 +238,14 @@ static bool find_index(char *path, size_t size, const char *store, const fortap_
   return false;
 }
 
+/* fortap keeps checksums beside an archive that it wrote: under the prefix, or in a run under the rank. */
+static void read_index_beside(ser_catalog *catalog, const char *directory, const char *name, long long rank) {
+  char path[8192];
+  snprintf(path, sizeof path, "%s/fortap-%s.index", directory, name);
+  if (access(path, F_OK)) snprintf(path, sizeof path, "%s/rank-%lld.index", directory, rank);
+  if ((catalog->has_index = access(path, F_OK) == 0)) read_index(catalog, path);
+}
+
 /* The later of the capture and the archive with that prefix. False if there is neither. */
 bool ser_catalog_find(ser_catalog *catalog, const char *directory, const char *prefix, const fortap_job *job, bool named_rank) {
   char store[4096], index[sizeof store + 128], suffix[32] = "", path[2][sizeof store];
@@ -231,6 +258,8 @@ bool ser_catalog_find(ser_catalog *catalog, const char *directory, const char *p
   if (catalog->is_archive) {
     const char *parts[] = {directory, "/", prefix, suffix, "_"};
     for (int i = 0; i < 5; i++) fortap_text_add(&catalog->stem, parts[i]);
+    snprintf(store, sizeof store, "%s%s", prefix, suffix);
+    read_index_beside(catalog, directory, store, named_rank ? job->rank : 0);
     read_archive(catalog, path[0], path[1]);
   } else if (has_native) {
     fortap_text_bytes(&catalog->stem, index, strlen(index) - strlen(".index"));
@@ -246,7 +275,7 @@ void ser_describe(const ser_catalog *catalog, const ser_entry *entry, fortap_str
   fortap_array *array = &record->array;
   int64_t number = fortap_json_integer(fortap_json_get(json, "type_id"), 0), bytes;
   if (missing) ser_fatal("%.*s has no data in %s: %s", (int)name.length, name.bytes, catalog->stem.bytes, fortap_json_string(missing, &scratch).bytes);
-  *record = (ser_record){.offset = entry->offset, .crc = fortap_json_integer(fortap_json_get(json, "crc"), -1)};
+  *record = (ser_record){.offset = entry->offset, .crc = entry->crc};
   if (catalog->is_archive) {
     number = number > 0 && number <= FORTAP_REAL64 ? number : 0;
     strcpy(record->type, types[number]);
@@ -255,6 +284,7 @@ void ser_describe(const ser_catalog *catalog, const ser_entry *entry, fortap_str
     snprintf(record->type, sizeof record->type, "%s", fortap_json_string(fortap_json_get(json, "type"), &scratch).bytes);
     bytes = fortap_json_integer(fortap_json_get(json, "size"), -1);
     record->offset = fortap_json_integer(fortap_json_get(json, "at"), -1);
+    record->crc = fortap_json_integer(fortap_json_get(json, "crc"), -1);
   }
   array->element_size = (size_t)bytes;
   for (fortap_json items = {.at = fortap_json_get(json, catalog->is_archive ? "dims" : "shape")}; bytes >= 0 && fortap_json_next(&items);) {

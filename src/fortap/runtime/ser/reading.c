@@ -159,6 +159,9 @@ void fortap_ser_read(ser_serializer *serializer, const ser_savepoint *savepoint,
   if (!entry)
     ser_fatal("the reference %s has no %.*s at the savepoint %s {%s}, or has it less often", catalog->stem.bytes, length,
               field.name.bytes, savepoint->name, savepoint->meta);
+  if (catalog->has_index && entry->crc < 0)
+    ser_fatal("fortap's index beside %s* has no %.*s at the savepoint %s {%s}. Restore the archive, or if another "
+              "program has written to it, remove that index", catalog->stem.bytes, length, field.name.bytes, savepoint->name, savepoint->meta);
   if (catalog->is_archive && memchr(field.name.bytes, '/', field.name.length))
     ser_fatal("the name %.*s leads outside the archive", length, field.name.bytes);
   snprintf(path, sizeof path, "%s%.*s%s", catalog->stem.bytes, catalog->is_archive ? length : 0, field.name.bytes, catalog->is_archive ? ".dat" : ".data");

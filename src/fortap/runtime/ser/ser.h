@@ -17,16 +17,17 @@ _Static_assert(sizeof(ser_savepoint) == 2052 * sizeof(int64_t), "as in core.f90"
 typedef struct ser_entry {
   struct ser_entry *next;
   const char *json; /* describes the field */
-  int64_t offset, number; /* in an archive */
+  int64_t offset, number, crc; /* in an archive; the last is -1 if fortap did not write it */
 } ser_entry;
 
 typedef struct {
-  bool is_archive;
+  bool is_archive, has_index; /* the second: fortap wrote that archive */
   fortap_text stem;    /* of the index; or for an archive, the start of each data file's path */
   fortap_table fields; /* name -> the latest JSON that describes it */
   fortap_table infos;  /* field's name and key -> value */
   fortap_table lists;  /* savepoint and field -> its entries, in the order written */
   fortap_table pairs;  /* of an index -> the savepoint's identity */
+  fortap_table crcs;   /* from the index beside an archive: savepoint and field -> its checksum */
   size_t whole_size;   /* of the index, as far as it was read */
   uint32_t whole_crc;
   const char *end;     /* the index's last line, if it has one */

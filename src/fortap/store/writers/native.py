@@ -3,8 +3,7 @@
 import os
 from typing import Any, Protocol
 
-from fastcrc import crc32
-
+from fortap.store.checksums import packed, summed
 from fortap.store.record import Record
 from fortap.store.savepoint import Savepoint
 
@@ -39,11 +38,11 @@ class NativeWriter:
     def put(self, record: Record, hidden: bool) -> Place:
         if record.pieces or origin(record) not in self._places:
             self.data_size += self._data.write(bytes(-self.data_size % _ALIGNMENT))
-            at, crc = self.data_size, 0
-            for chunk in record.chunks():
-                crc = crc32.iscsi(chunk, crc)
+            at, sums = self.data_size, [0]
+            for chunk in summed(record.chunks(), sums):
                 self.data_size += self._data.write(chunk)
-            self._places[origin(record)] = {"at": at, "crc": crc}
+            self.data_size += self._data.write(packed(sums, record.file.byte_order))
+            self._places[origin(record)] = {"at": at, "crc": sums[-1]}
         return self._places[origin(record)]
 
     def finish(self, index: bytes) -> None:

@@ -1,4 +1,4 @@
-"""Writes a Binary archive of Serialbox, and beside it an index that restores its fields."""
+"""Writes a Binary archive of Serialbox, and beside it an index to restore and check it."""
 
 import hashlib
 import json
@@ -40,7 +40,7 @@ class SerialboxWriter:
     def __init__(self, folder: str, prefix: str, source: Index) -> None:
         self._folder, self._prefix, self._source = folder, prefix, source
         self._infos, self._names = stored_infos(source), Names("/")
-        self._beside = None if source.is_plain else NativeWriter(f"{folder}/fortap-{prefix}")
+        self._beside = NativeWriter(f"{folder}/fortap-{prefix}")
         self._field_map: dict[str, Any] = {}
         self._table: dict[str, list[tuple[int, str]]] = {}
         self._known: dict[tuple[object, ...], tuple[int, int]] = {}  # a record's number and CRC
@@ -50,7 +50,7 @@ class SerialboxWriter:
 
     @property
     def data_size(self) -> int:
-        return self._beside.data_size if self._beside else 0
+        return self._beside.data_size
 
     def begin(self, savepoint: Savepoint) -> None:
         meta = to_serialbox(savepoint.stored_meta, self._source.byte_order)
@@ -67,7 +67,7 @@ class SerialboxWriter:
             if hidden or not form.nbytes
             else self._names.of(record.name, record.type, record.size, record.shape)
         )
-        if self._beside and (not name or name in fields or form.nbytes > _LARGEST):
+        if not name or name in fields or (form.nbytes > _LARGEST and not self._source.is_plain):
             if form.nbytes > _LARGEST and not hidden:
                 say(
                     f"warning: {record.name} is too large for Serialbox, so only fortap can read it"
@@ -127,9 +127,7 @@ class SerialboxWriter:
                 file.write(
                     json.dumps(content | {"serialbox_version": _VERSION}, ensure_ascii=False)
                 )
-        if self._beside:
-            self._beside.finish(index)
+        self._beside.finish(index)
 
     def close(self) -> None:
-        if self._beside:
-            self._beside.close()
+        self._beside.close()
