@@ -54,14 +54,18 @@ def everywhere(u, width, noise=0):
     return (np.roll(u, 1, 0) + np.roll(u, -1, 0)) / width + noise
 
 
+def inside(u, width, noise=0):
+    return everywhere(u, width, noise)[1:5, 1:]
+
+
 def test_functions_of_any_style_pass_within_the_domain_and_tolerance(store):
-    for port in (in_place, everywhere, lambda **all: {"v": everywhere(all["u"], all["width"])}):
+    for port in (in_place, inside, lambda **all: {"v": inside(all["u"], all["width"])}):
         assert testing.check(store, "mean", port) == 2
-    testing.check(store, "mean", everywhere, noise=1e-10)
-    testing.check(store, "mean", everywhere, noise=1e-3, atol={"v": 2e-3})
+    testing.check(store, "mean", inside, noise=1e-10)
+    testing.check(store, "mean", inside, noise=1e-3, atol={"v": 2e-3})
     for options in ({"noise": 1e-8}, {"noise": 1e-10, "atol": 0}, {"noise": np.nan}):
         with pytest.raises(testing.Mismatch, match="8 of 8 differ"):
-            testing.check(store, "mean", everywhere, **options)
+            testing.check(store, "mean", inside, **options)
 
 
 def test_a_failure_names_the_field_the_fortran_index_and_both_values(store):
@@ -69,7 +73,7 @@ def test_a_failure_names_the_field_the_fortran_index_and_both_values(store):
         result = everywhere(u, width)
         result[4, 2] += 5
         result[1, 1] += 1
-        return result
+        return result[1:5, 1:]
 
     (call,) = testing.calls(store, "MEAN", call=1)
     with pytest.raises(
@@ -85,15 +89,20 @@ def test_a_failure_names_the_field_the_fortran_index_and_both_values(store):
             call.check(port)
 
 
-def test_bounds_hide_no_change_and_a_write_beyond_them_is_named(store, project):
+def test_bounds_hide_no_change_and_a_write_beyond_them_fails(store, project):
     def overrun(u, v, width):
         v[1:5] = everywhere(u, width)[1:5]
 
-    with pytest.warns(UserWarning, match="4 elements of v outside"):
+    def nudge(u, v, width):
+        v[1:5, 1:] = inside(u, width)
+        v[0, 0] += 1e-12  # within the tolerance of the domain
+
+    with pytest.raises(testing.Mismatch, match=r"4 of 18 differ; worst v\(4,1\).*\n.*outside"):
         testing.check(store, "mean", overrun)
-    with pytest.raises(testing.Mismatch, match=r"4 of 18 differ; worst v\(4,1\)"):
-        testing.check(store, "mean", overrun, whole=True)
-    testing.check(store, "mean", in_place, whole=True)
+    for port in (overrun, everywhere, nudge):
+        with pytest.raises(testing.Mismatch, match="outside the domain"):
+            testing.check(store, "mean", port)
+        testing.check(store, "mean", port, whole=False)
     empty = project.capture(MODEL.replace("vertical_lower=2", "vertical_lower=9"), "--stencils")
     with pytest.raises(testing.Mismatch, match="8 of 8"):
         testing.check(empty, "mean", lambda: None)
@@ -153,7 +162,7 @@ def test_the_walk_through(example):
     edit(example, "stencils.py", "K: (vertical_start,", "K: (vertical_start + 1,")
     failed = example.sh([sys.executable, "-m", "pytest", "-q"], 1).stdout
     assert "3 failed, 3 passed" in failed and re.search(
-        r"worst z_flux\(\d+,2\): \S+ against 0.0", failed
+        r"worst z_flux\(\d+,2\): \S+ against nan", failed
     )
     edit(
         example,

@@ -1,16 +1,16 @@
 """Calls a port with what was captured: a plain function, or a GT4Py program."""
 
 import inspect
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from dataclasses import is_dataclass
 from types import SimpleNamespace
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from fortap.errors import FortapError, optional, suggestion
+from fortap.errors import FortapError, counted, optional, suggestion
 from fortap.signatures import Parameter
-
-AXES = {"h": "horizontal", "v": "vertical"}
+from fortap.testing.fields import AXES
 
 
 class Arguments(NamedTuple):
@@ -46,12 +46,43 @@ def _structures(fields: Mapping[str, Any]) -> dict[str, Any]:
     return vars(top)
 
 
+def _is_structure(value: Any) -> bool:
+    return isinstance(value, Mapping | SimpleNamespace) or is_dataclass(value)
+
+
+def _flattened(values: Any, prefix: str = "") -> Iterator[tuple[str, Any]]:
+    for name, value in (values if isinstance(values, Mapping) else vars(values)).items():
+        if _is_structure(value):
+            yield from _flattened(value, f"{prefix}{name}%")
+        else:
+            yield f"{prefix}{name}", value
+
+
+def _named(returned: Any, orders: Sequence[Sequence[str]]) -> Mapping[str, Any]:
+    """What the port returned, by name. It may leave out the outputs that `orders` leave out."""
+    if returned is None or isinstance(returned, Mapping):
+        return returned or {}
+    values = returned if isinstance(returned, tuple) else (returned,)
+    if any(map(_is_structure, values)):
+        orders = [list(dict.fromkeys(n.partition("%")[0] for n in names)) for names in orders]
+    for names in orders:
+        if len(names) == len(values):
+            return dict(zip(names, values, strict=True))
+    outputs = ", ".join(orders[0]) or "none"
+    cause = f"the port returns {counted(len(values), 'value')}, but the outputs are {outputs}"
+    raise FortapError(cause, "Return a dict, with the fields' names as its keys.")
+
+
 def run_function(
-    port: Callable[..., Any], arguments: Arguments, outputs: list[str], origins: Mapping[str, int]
+    port: Callable[..., Any],
+    arguments: Arguments,
+    orders: Sequence[Sequence[str]],
+    origins: Mapping[str, int],
+    names: Collection[str],
 ) -> dict[str, Any]:
-    """It may change its arguments, and return a dict, or one array for each output."""
-    fields = arguments.fields
-    known = arguments.meta | arguments.domain(origins) | _structures(fields) | arguments.given
+    """It may change its arguments, and return a dict, or one value for each output."""
+    structures = _structures(arguments.fields)
+    known = arguments.meta | arguments.domain(origins) | structures | arguments.given
     positional, named = [], dict[str, Any]()
     for name, parameter in inspect.signature(port).parameters.items():
         if parameter.kind == parameter.VAR_KEYWORD:
@@ -65,22 +96,14 @@ def run_function(
     returned = port(
         *positional, **(named | {k: v for k, v in arguments.given.items() if k in known})
     )
-    results = fields | {name: arguments.given[name] for name in fields if name in arguments.given}
-    if returned is None:
-        return results
-    if not isinstance(returned, Mapping):
-        values = returned if isinstance(returned, tuple) else (returned,)
-        if len(values) != len(outputs):
-            cause = (
-                f"the port returns {len(values)} values, but the outputs are {', '.join(outputs)}"
-            )
-            raise FortapError(cause, "Return a dict, with the fields' names as its keys.")
-        returned = dict(zip(outputs, values, strict=True))
-    for name in returned.keys() - fields.keys():
-        raise FortapError(
-            f"the port returns {name}, which the capture does not have", suggestion(name, fields, 0)
-        )
-    return results | dict(returned)
+    results = dict(_flattened(structures))
+    results |= {name: value for name, value in arguments.given.items() if name in results}
+    results |= _flattened(_named(returned, orders))
+    for name in results.keys() - names:
+        verb = "sets" if name in dict(_flattened(structures)) else "returns"
+        cause = f"the port {verb} {name}, which the capture does not have"
+        raise FortapError(cause, suggestion(name, names, 0))
+    return results
 
 
 def run_program(
@@ -113,8 +136,11 @@ def run_program(
             passed[name] = gtx.as_field(domain, value.astype(kind), allocator=allocator)
     options = {key: value for key, value in arguments.given.items() if key not in parameters}
     program(**passed, **{"offset_provider": {}} | options)
-    return arguments.fields | {
-        name: passed[name].asnumpy().reshape(np.shape(arguments.fields[name]))
-        for name, parameter in parameters.items()
-        if parameter.is_output and name in arguments.fields
-    }
+    results = {name: known[name] for name in arguments.fields}
+    for name in (name for name in results if name in parameters and parameters[name].is_output):
+        before, now = np.asarray(arguments.fields[name]), passed[name].asnumpy()
+        now = now.reshape(before.shape)
+        # Converting to the program's precision is no change.
+        is_kept = now.view(f"V{now.itemsize}") == before.astype(now.dtype).view(f"V{now.itemsize}")
+        results[name] = np.where(is_kept, before, now)
+    return results

@@ -1,0 +1,16 @@
+"""The two ways in which a check does not pass."""
+
+from fortap.errors import FortapError
+from fortap.compare.diff import Difference
+
+
+class Mismatch(AssertionError):
+    """The port does not compute what the Fortran did."""
+
+    def __init__(self, message: str, differences: list[Difference] | None = None) -> None:
+        super().__init__(message)
+        self.differences = differences or []
+
+
+class CannotTell(FortapError):
+    """The capture does not show whether the port is right."""

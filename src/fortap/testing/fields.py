@@ -1,0 +1,129 @@
+"""What the Fortran did with each field of a call, and so what a port is given for it."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from fortap.store.record import Record
+from fortap.store.values import Array, read_value
+
+AXES = {"h": "horizontal", "v": "vertical"}
+
+
+def is_changed(before: Record | None, after: Record) -> bool:
+    if not before or (before.shape, before.size) != (after.shape, after.size):
+        return True
+    if before.crc is None or after.crc is None:
+        return before.read() != after.read()
+    return before.crc != after.crc
+
+
+def window_of(record: Record, kinds: list[str], meta: Mapping[str, Any]) -> tuple[slice, ...]:
+    """The recorded bounds. Empty if there are none for this field."""
+    keys = [(f"{AXES.get(kind)}_lower", f"{AXES.get(kind)}_upper") for kind in kinds]
+    axes = list(zip(keys, record.bounds, strict=False))
+    if not any(key in meta for pair, _ in axes for key in pair):
+        return ()
+    return tuple(
+        slice(max(meta.get(first, low) - low, 0), max(meta.get(last, high) - low + 1, 0))
+        for (first, last), (low, high) in axes
+    )
+
+
+def _poison(expected: Array) -> Array:
+    """Differs from the Fortran's result in every element."""
+    kind = expected.dtype.kind
+    if kind == "b":
+        return np.asarray(~expected)
+    first: Any
+    second: Any
+    if kind in "fc":
+        first, second = complex(np.nan, np.nan) if kind == "c" else np.nan, -7777
+    elif kind in "SU":
+        first, second = (np.array(sign * expected.itemsize, expected.dtype) for sign in "?!")
+    else:
+        second = -(1 << 8 * min(expected.itemsize, 4) - 1) // 3 * 2
+        first = second + 1
+    is_taken = np.isnan(expected) if kind in "fc" else expected == first
+    return np.asarray(np.where(is_taken, second, first), expected.dtype)
+
+
+@dataclass
+class Field:
+    """The masks have the shape that the field has after the call."""
+
+    before: Record | None  # None if it had no storage on entry
+    after: Record
+    is_output: bool  # the call may assign it
+    is_unread: bool  # the call does not read the values that it has on entry
+    is_undefined: bool  # and they mean nothing, as for intent(out)
+    is_dynamic: bool  # allocatable, or behind a pointer
+    window: tuple[slice, ...]
+    unset: Array | None  # the elements that the call does not set; None if that is unknown
+
+    @cached_property
+    def expected(self) -> Array:
+        return np.asarray(read_value(self.after))
+
+    @property
+    def keeps_storage(self) -> bool:
+        before, after = self.before, self.after
+        return before is not None and (before.shape, before.size) == (after.shape, after.size)
+
+    def _everywhere(self, value: bool) -> Array:
+        return np.full(self.after.shape, value, order="F")
+
+    @cached_property
+    def changed(self) -> Array:
+        if not self.before or not self.keeps_storage:
+            return self._everywhere(True)
+        if self.before is self.after or not self.after.nbytes:
+            return self._everywhere(False)
+        old, new = (np.frombuffer(r.read(), f"V{r.size}") for r in (self.before, self.after))
+        return np.asarray(old != new).reshape(self.after.shape, order="F")
+
+    @cached_property
+    def assigned(self) -> Array:
+        """The elements that the call set or may have set: bounds that fit badly hide nothing."""
+        if not self.is_output:
+            return self._everywhere(False)
+        if self.unset is not None and (self.is_unread or self.unset.any()):
+            return np.asarray(~self.unset)
+        inside = self._everywhere(False)
+        inside[self.window] = True
+        return np.asarray(inside | self.changed)
+
+    @cached_property
+    def doubtful(self) -> Array:
+        """Those of `assigned` that may as well hold what was in memory before."""
+        if self.unset is not None or self.window:
+            return self._everywhere(False)
+        if self.is_dynamic and not self.keeps_storage:
+            return self._everywhere(True)
+        return np.asarray(~self.changed) if self.is_unread else self._everywhere(False)
+
+    @cached_property
+    def poisoned(self) -> Array:
+        if not self.is_unread or not self.after.nbytes:
+            return self._everywhere(False)
+        return self._everywhere(True) if self.is_undefined else self.assigned
+
+    @cached_property
+    def poison(self) -> Array:
+        return _poison(self.expected)
+
+    def has_poison(self, values: Array) -> Array:
+        if not self.poisoned.any():
+            return self.poisoned
+        is_nan = (values != values) & (self.poison != self.poison)
+        return np.asarray(self.poisoned & ((values == self.poison) | is_nan))
+
+    def argument(self) -> Any:
+        """A fresh copy of the value on entry, with poison where the Fortran could not read it."""
+        if self.poisoned.any():
+            values = np.array(np.where(self.poisoned, self.poison, self.expected), order="F")
+            return values.item() if values.dtype.kind == "U" and not values.ndim else values[()]
+        return read_value(self.after if self.is_unread else self.before or self.after)
