@@ -6,10 +6,10 @@ from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+from fortap.compare.diff import Difference
+from fortap.compare.values import Tolerance
 from fortap.errors import FortapError, suggestion
 from fortap.signatures import is_program
-from fortap.compare.values import Tolerance
-from fortap.compare.diff import Difference
 from fortap.store.record import Record
 from fortap.store.savepoint import Savepoint
 from fortap.testing.effects import Effects, Series
@@ -103,9 +103,17 @@ class Call:
             raise CannotTell(f"{self}: the capture lacks output of this call: {named}", remedy)
         if judge.doubts:
             names = [doubt.field for doubt in judge.doubts]
-            cause = f"{self}: the port differs only where the Fortran may have set nothing"
-            remedy = f"If it sets nothing there, record its domain or give unset={names}."
-            raise CannotTell(_lines(cause, judge.doubts), self._with_replay(remedy))
+            where = "may have set nothing"
+            remedy = self._with_replay(
+                f"If it sets nothing there, record its domain or give unset={names}."
+            )
+            if effects.survey:
+                where = "gives results that its inputs do not determine"
+                remedy = (
+                    f"`fortap replay` says more. To leave those elements out, give unset={names}."
+                )
+            cause = f"{self}: the port differs only where the Fortran {where}"
+            raise CannotTell(_lines(cause, judge.doubts), remedy)
         if not self.end.keys() - ignore and not effects.without_storage():
             raise CannotTell(f"{self}: {self.end} has no data to compare with")
         for group in effects.idle_outputs() if not is_program(port) else ():

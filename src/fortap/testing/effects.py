@@ -5,11 +5,15 @@ from collections.abc import Iterator, Mapping
 from functools import cached_property
 from typing import Any
 
-from fortap.store.contents import NO_STORAGE, STEP
+import numpy as np
+
 from fortap.compare.diff import Difference
+from fortap.compare.survey import Place, survey_of
+from fortap.store.contents import NO_STORAGE, STEP
 from fortap.store.index import decoded
 from fortap.store.record import Record
 from fortap.store.savepoint import Savepoint
+from fortap.store.values import Array
 from fortap.store.writes import knows_writes, may_write
 from fortap.testing.fields import AXES, Field, is_changed, window_of
 
@@ -54,7 +58,7 @@ class Effects:
         self.before = start.contents.hidden | start.contents.records
         self.after = end.contents.records
         self.changed = _changed(start, end)
-        self.survey = None
+        self.survey = survey_of(end)
         self._at_start, self._at_end = _entries(start), _entries(end)
         self.names = {*self._at_start, *self._at_end}
 
@@ -81,8 +85,13 @@ class Effects:
     def fields(self, kinds: Mapping[str, list[str]]) -> dict[str, Field]:
         """Those with data after the call. `kinds` has the axes that a GT4Py program gives them."""
         inputs = {n: r for n, r in self.start.contents.records.items() if self._stays(n)}
-        fields = {}
+        survey, fields = self.survey, {}
+        overwritten = survey.overwritten if survey else frozenset()
+        # Some code does read what its intent(out) data held. Then the port may, too.
+        reads_entry = survey and any(Place.FROM_ENTRY in each for each in survey.places.values())
         for name, after in (inputs | self.after).items():
+            if survey and not survey.wild.isdisjoint(path_to(name)):
+                continue
             is_pure = name in self.after and self._is_pure(name)
             axes = kinds.get(name, [])
             axes = axes if len(axes) == len(after.shape) else self._kinds(after)
@@ -90,13 +99,21 @@ class Effects:
                 self.before.get(name),
                 after,
                 is_output=name in self.after and self._is_output(name),
-                is_unread=is_pure,
-                is_undefined=is_pure and not self.is_stencil,
+                is_unread=is_pure or name in overwritten,
+                is_undefined=is_pure and not self.is_stencil and not reads_entry,
                 is_dynamic=self._is_dynamic(name),
                 window=window_of(after, axes, self.meta),
-                unset=None,
+                places=self._places(after),
             )
         return fields
+
+    def _places(self, record: Record) -> Array | None:
+        survey, name = self.survey, record.name
+        if not survey or (name in self.start.contents.hidden and name not in survey.filled):
+            return None
+        if name not in survey.places:
+            return np.full(record.shape, Place.SET, np.uint8)
+        return survey.places[name].reshape(record.shape, order="F")
 
     def _stays(self, name: str) -> bool:
         """Whether an input that the end does not show is still there, being intent(in)."""
@@ -156,7 +173,8 @@ class Effects:
 
     def without_storage(self) -> dict[str, str]:
         """What is not allocated or associated at the end, and which of the two."""
-        missing = self.end.missing.items()
+        wild = self.survey.wild if self.survey else ()
+        missing = ((n, why) for n, why in self.end.missing.items() if n not in wild)
         return {name: why for name, why in missing if why in NO_STORAGE and why != "absent"}
 
     def left_out(self) -> dict[str, str]:

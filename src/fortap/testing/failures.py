@@ -1,7 +1,7 @@
 """The two ways in which a check does not pass."""
 
-from fortap.errors import FortapError
 from fortap.compare.diff import Difference
+from fortap.errors import FortapError
 
 
 class Mismatch(AssertionError):

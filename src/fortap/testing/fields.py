@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from fortap.compare.survey import Place
 from fortap.store.record import Record
 from fortap.store.values import Array, read_value
 
@@ -62,7 +63,7 @@ class Field:
     is_undefined: bool  # and they mean nothing, as for intent(out)
     is_dynamic: bool  # allocatable, or behind a pointer
     window: tuple[slice, ...]
-    unset: Array | None  # the elements that the call does not set; None if that is unknown
+    places: Array | None  # a Place for each element; None if no survey tells
 
     @cached_property
     def expected(self) -> Array:
@@ -75,6 +76,9 @@ class Field:
 
     def _everywhere(self, value: bool) -> Array:
         return np.full(self.after.shape, value, order="F")
+
+    def _are(self, *kinds: Place) -> Array:
+        return self._everywhere(False) if self.places is None else np.isin(self.places, kinds)
 
     @cached_property
     def changed(self) -> Array:
@@ -90,17 +94,20 @@ class Field:
         """The elements that the call set or may have set: bounds that fit badly hide nothing."""
         if not self.is_output:
             return self._everywhere(False)
-        if self.unset is not None and (self.is_unread or self.unset.any()):
-            return np.asarray(~self.unset)
         inside = self._everywhere(False)
-        inside[self.window] = True
-        return np.asarray(inside | self.changed)
+        inside[() if self.is_unread and self.places is not None else self.window] = True
+        return np.asarray((inside | self.changed) & ~self._are(Place.UNTOUCHED, Place.NEVER_SET))
+
+    @cached_property
+    def kept(self) -> Array:
+        """The elements that the call leaves as they were."""
+        return np.asarray(~self.assigned & ~self.changed & ~self._are(Place.NEVER_SET))
 
     @cached_property
     def doubtful(self) -> Array:
         """Those of `assigned` that may as well hold what was in memory before."""
-        if self.unset is not None or self.window:
-            return self._everywhere(False)
+        if self.places is not None or (self.window and self.keeps_storage):
+            return self._are(Place.FROM_ENTRY, Place.FROM_UNSET, Place.ERRATIC)
         if self.is_dynamic and not self.keeps_storage:
             return self._everywhere(True)
         return np.asarray(~self.changed) if self.is_unread else self._everywhere(False)
@@ -109,7 +116,9 @@ class Field:
     def poisoned(self) -> Array:
         if not self.is_unread or not self.after.nbytes:
             return self._everywhere(False)
-        return self._everywhere(True) if self.is_undefined else self.assigned
+        if self.is_undefined or not self.keeps_storage:
+            return self._everywhere(True)
+        return np.asarray(self.assigned & ~self._are(Place.FROM_ENTRY))
 
     @cached_property
     def poison(self) -> Array:
@@ -123,7 +132,13 @@ class Field:
 
     def argument(self) -> Any:
         """A fresh copy of the value on entry, with poison where the Fortran could not read it."""
+        entry = (
+            self.before
+            if self.before and (self.keeps_storage or not self.is_unread)
+            else self.after
+        )
         if self.poisoned.any():
-            values = np.array(np.where(self.poisoned, self.poison, self.expected), order="F")
+            rest = self.poison if self.poisoned.all() else read_value(entry)
+            values = np.array(np.where(self.poisoned, self.poison, rest), order="F")
             return values.item() if values.dtype.kind == "U" and not values.ndim else values[()]
-        return read_value(self.after if self.is_unread else self.before or self.after)
+        return read_value(entry)

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from fortap.compare.values import Tolerance, compare
 from fortap.compare.diff import Difference
+from fortap.compare.values import Tolerance, compare
 from fortap.store.record import Record
 from fortap.store.savepoint import Savepoint
 from fortap.store.values import Array
@@ -42,13 +42,13 @@ class Judge:
             self.unchanged(of.after, of.expected, got)
             return
         demanded = of.assigned & ~of.doubtful
-        if may_be_unset:
-            demanded &= of.changed | ~left
+        doubtful = of.doubtful
+        if of.places is not None:
+            doubtful = doubtful & (not may_be_unset)
+        elif may_be_unset:
+            demanded, doubtful = demanded & (of.changed | ~left), doubtful & of.changed & ~left
         elif is_in_place and of.keeps_storage:  # a wrong value, whether or not the Fortran set it
-            demanded |= of.doubtful & ~left
-        doubtful = of.doubtful & ~demanded
-        if may_be_unset:
-            doubtful &= of.changed & ~left
+            demanded, doubtful = demanded | (doubtful & ~left), doubtful & left
         count = np.count_nonzero(left & demanded)
         cause = f"the port leaves {count} unset, or reads what is not set on entry" if count else ""
         self.differences += self._compared(of.after, of.expected, got, demanded, limit, cause)
@@ -57,11 +57,11 @@ class Judge:
 
     def _stray(self, of: Field, got: Array, left: Array, is_in_place: bool) -> list[Difference]:
         """What the port changed of the elements that the Fortran does not set."""
-        outside, expected = ~of.assigned & ~of.changed, of.expected
+        outside, expected = of.kept, of.expected
         if of.is_undefined:
-            if not is_in_place and of.unset is not None:
+            if not is_in_place and of.places is not None:
                 return []  # an array of the port's own must hold something there
-            outside &= ~left
+            outside = outside & ~left
             expected = of.poison if is_in_place else expected
         cause = "the port writes outside the domain, where the Fortran sets nothing"
         found = self._compared(of.after, expected, got, outside, Tolerance(), cause)

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from fortap.signatures import is_program, parameters_of
 from fortap.compare.values import Tolerance
+from fortap.signatures import is_program, parameters_of
 from fortap.testing.effects import Effects, path_to
 from fortap.testing.judging import Judge
 from fortap.testing.ports import Arguments, run_function, run_program
