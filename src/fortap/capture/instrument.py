@@ -15,8 +15,9 @@ from fortap.capture.backends.native.plans import links, marker, plan_procedure
 from fortap.capture.backends.native.replay import obstacle, replay_code
 from fortap.capture.backends.native.savepoints import capture_hook, stencil_code
 from fortap.capture.backends.native.writer import Writer
+from fortap.capture.frontends.parallelism import asks_whether_mpi_runs, team_use
 from fortap.capture.frontends.stencil.regions import Stencil
-from fortap.capture.plan import Region
+from fortap.capture.plan import LeftOut, Region, leaves
 from fortap.capture.targets import Target
 from fortap.errors import FortapError
 from fortap.model.scope import Scope
@@ -116,6 +117,8 @@ class _File:
             writer = Writer(scope, may_change=True)
             self.changes.place(scope, writer.exported(entry, *replay_code(writer, region, state)))
         unseen = sorted(state.usage.unseen, key=lambda what: not what.startswith("random_number"))
+        items = leaves(region.start.contents + region.end.contents)
+        left_out = {leaf.name for leaf, tests in items if isinstance(leaf, LeftOut) and tests}
         about = site_text(
             entry=entry,
             obstacle=why_not,
@@ -125,6 +128,10 @@ class _File:
             writes=",".join(written_names(state.usage)) or "-",
             does_io="yes" if state.usage.does_io else "",
             communicates="yes" if region.communicates else "",
+            asks_mpi="yes" if asks_whether_mpi_runs(state.usage) else "",
+            team=team_use(state.usage),
+            keeps_modes="yes" if routine.restores_modes else "",
+            left_out="\n".join(sorted(left_out)),
             extent="\n".join(f"{k}={code}" for k, code in region.extents),
             open_ended="\n".join(s.name for s in routine.arguments if s.takes_extent),
             all_components="yes" if settings.all_components else "",

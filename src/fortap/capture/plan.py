@@ -135,6 +135,7 @@ class Region:
     communicates: bool = False
     extents: tuple[tuple[str, str], ...] = ()  # by argument, as --extent would give them again
     end_meta: tuple[tuple[str, Expression], ...] = ()  # what the region itself may change
+    labels: int = 0  # the alternate returns that it may take
 
 
 def leaves(items: tuple[Item, ...]) -> Iterator[tuple[Field | LeftOut, tuple[Test, ...]]]:

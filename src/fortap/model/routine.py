@@ -99,6 +99,13 @@ class Routine:
         return "impure" not in prefix and any(w in prefix for w in ("pure", "elemental", "simple"))
 
     @property
+    def restores_modes(self) -> bool:
+        """Whether the compiler undoes, on its return, what it does to the floating-point modes."""
+        if self.source.compiler.family == "gnu":
+            return any(use.module.startswith("ieee_") for use in self.scope.declarations.uses)
+        return any("callieee_set_" in squeeze(s.code) for s in self.scope.unit.statements)
+
+    @property
     def device_kind(self) -> str:
         """What makes it code for an accelerator in this build; empty if nothing does."""
         flags = self.source.flags

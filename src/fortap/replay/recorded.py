@@ -15,6 +15,7 @@ from fortap.store.meta import MetaValue
 from fortap.store.savepoint import Savepoint
 
 _MOST_NAMES = 10
+_MODES = "modes@entry"
 
 
 def is_mpi_name(name: str) -> bool:
@@ -58,8 +59,19 @@ class Call(NamedTuple):
     @property
     def missing(self) -> dict[str, str]:
         """On entry, and why. Unlike the savepoint's own list, this has intent(out) data too."""
-        hidden = (e for e in self.start.entries[0] if e.get("hidden") and "missing" in e)
-        return {**self.start.missing, **{e["name"]: str(e["missing"]) for e in hidden}}
+        hidden = {name: why for name, why in self._hidden.items() if name != _MODES}
+        return {**self.start.missing, **hidden}
+
+    @property
+    def _hidden(self) -> dict[str, str]:
+        entries = (e for e in self.start.entries[0] if e.get("hidden") and "missing" in e)
+        return {entry["name"]: str(entry["missing"]) for entry in entries}
+
+    @property
+    def modes(self) -> dict[str, int]:
+        """On entry; see "Modes" in docs/format.md."""
+        given = re.findall(r";(\w+)=(\d{1,18})", self._hidden.get(_MODES, ""))
+        return {name: int(value) for name, value in given}
 
     @property
     def finalisable(self) -> list[str]:
@@ -159,6 +171,35 @@ def together(calls: Sequence[Call]) -> list[list[Call]]:
     return list(groups.values())
 
 
+def _lacking_data(call: Call) -> str:
+    assert call.end is not None
+    missing = call.end.missing | call.missing
+    for name in call.routine.listed("left_out"):
+        if (why := missing.get(name, "absent")) != "absent":
+            return f"{name} was present, but was left out: {why}; replay the caller instead"
+    if "*" in missing and "return@exit" not in call.end:
+        return "an older fortap captured it, without the alternate return it took; capture again"
+    return ""
+
+
+def _lacking_surroundings(call: Call) -> str:
+    assert call.end is not None
+    routine, modes = call.routine, call.modes
+    if modes.get("omp_team", 1) > 1 and "team" in routine.site:
+        return (
+            f"a team of {modes['omp_team']} threads called it, which matters to "
+            f"{routine.site['team']}; replay the routine that holds the parallel region, or "
+            "capture with OMP_NUM_THREADS=1"
+        )
+    is_running, ranks = modes.get("mpi") == 1, modes.get("mpi_ranks", 1)
+    if "mpi@exit" in call.end and (is_running or ranks > 1):
+        what = "ends MPI" if is_running else f"starts MPI on {ranks} ranks"
+        return f"it {what}, which a replay does itself; replay the routines that it calls"
+    if "mpi" in modes and "communicates" in routine.site and is_running != routine.needs_mpi:
+        return "MPI started or ended since its first captured call; capture this call alone"
+    return ""
+
+
 def obstacle(group: Sequence[Call]) -> str:
     """Why the capture alone rules a replay out; empty if it does not."""
     routine, ranks = group[0].routine, [call.start.rank for call in group]
@@ -174,6 +215,9 @@ def obstacle(group: Sequence[Call]) -> str:
             )
         if why.startswith("assumed size") and f"{name}=*" in routine.listed("extent"):
             return f"{name} was left out: {why}; give --extent {name}=EXPRESSION"
+    for call in group:
+        if reason := _lacking_data(call) or _lacking_surroundings(call):
+            return reason
     if routine.needs_mpi and (len(ranks) != routine.mpi_size or ranks != list(range(len(ranks)))):
         return (
             f"it communicates, so this call is needed from all {routine.mpi_size} ranks, "

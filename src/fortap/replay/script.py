@@ -7,6 +7,7 @@ is the hash of its initial value in the source. STABLE says that the storage out
 """
 
 import itertools
+import re
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -43,7 +44,7 @@ def _line(
 ) -> str:
     name = _name(entry)
     if "missing" in entry:
-        kind = "absent" if entry["missing"] == "absent" else "-"
+        kind = entry["missing"] if re.fullmatch(r"absent|(;\w+=\w+)+", entry["missing"]) else "-"
         return f"{name} {action} {kind} - - 0 0 0 0 {stable:d} -1 0"
     shape, is_object = entry["shape"], "object" in entry
     children = entry.get("as", name) if is_object and "same" not in entry else "-"

@@ -11,6 +11,7 @@ from fortap.model.routine import Routine
 from fortap.model.scope import Scope
 from fortap.rewrite import edits
 from fortap.rewrite.edits import Edit, Insert
+from fortap.rewrite.speller import Speller, indented
 from fortap.source.outline import Unit
 
 
@@ -20,6 +21,11 @@ class Hook(NamedTuple):
     on_entry: list[str]
     on_other_entry: list[str]  # when the procedure is entered under another of its names
     on_exit: list[str]
+
+
+def return_name(scope: Scope) -> str:
+    """In the exit code of a routine with alternate returns: the number after RETURN, or 0."""
+    return f"{Speller(scope, '').prefix}return"
 
 
 def start_edit(main: Scope, code: list[str]) -> Edit:
@@ -112,9 +118,13 @@ def _exit_edits(
         if alternate not in label_of:
             label_of[alternate] = next(labels)
         result += edits.replace_end(source, statement, offset, f"go to {label_of[alternate]}")
-    lines = [f"{label_of.pop('')} continue", *code] if "" in label_of else [*code]
-    if label_of:
-        lines.append("return")
-    for alternate, label in label_of.items():
-        lines += [f"{label} continue", *code, f"return {alternate}"]
+    lines = [f"{label_of.pop('')} continue"] if "" in label_of else []
+    if label_of or any("*" in header.dummies for header in unit.headers):
+        name = return_name(routine.scope)
+        for alternate, label in {"0": 0, **{f"({a})": n for a, n in label_of.items()}}.items():
+            lines += [f"{label} continue"] if label else []
+            body = indented([*code, f"return {name}" if label else "return"])
+            lines += [f"associate ({name} => {alternate})", *body, "end associate"]
+    else:
+        lines += code
     return [Insert(edits.before(source, unit.contains or unit.last), lines, indent), *result]

@@ -109,6 +109,7 @@ static void expect_site(fortap_plan_t *plan) {
 /* Known from the start, a routine that is never called still gets its run and its message. */
 void fortap_expect_sites(void) {
   fortap_each_plan(expect_site);
+  fortap_note_first_modes();
   fortap_may_be_idle |= !first_site; /* such as a tool that the same build makes */
 }
 
@@ -147,7 +148,8 @@ __attribute__((noinline)) static void push_frame(site *routine, int64_t call) {
   *frame = (fortap_frame){.outer = self.frame, .depth = self.depth, .pair = ++pairs, .plan = routine->plan};
   frame->routine = routine->routine;
   /* The stencils of a file share one plan, which has only the first one's text. */
-  frame->site = strstr(routine->text, ";stencil=") ? routine->text : routine->plan->site;
+  frame->is_stencil = strstr(routine->text, ";stencil=");
+  frame->site = frame->is_stencil ? routine->text : routine->plan->site;
   frame->on_device = routine->on_device;
   frame->site_described = &routine->described;
   fortap_text_add(&frame->meta, "\"call\":");

@@ -258,6 +258,7 @@ void fortap_link_symbol(const char *name, fortap_procedure procedure);
 fortap_procedure fortap_find_symbol(const char *name);
 void fortap_each_plan(void (*use)(fortap_plan_t *)); /* NULL: only load them */
 fortap_plan_t *fortap_load_plan(const char *symbol);
+bool fortap_plan_says(const fortap_plan_t *plan, const char *key); /* such as ";key=" */
 void fortap_plan_backend(fortap_backend backend);
 void fortap_plan_command(fortap_string command);
 void fortap_add_type(fortap_string name, fortap_procedure visit);
@@ -337,12 +338,15 @@ void fortap_store_commit(void);
 bool fortap_store_finish(fortap_text *summary); /* true if this process speaks for the job */
 
 /* calls.c: counting and choosing calls */
+enum { FORTAP_MODES = 12 };
+
 struct fortap_frame {
   struct fortap_frame *outer;
   const char *routine, *site;
-  int64_t depth, pair, stencil;
+  int64_t depth, pair, stencil, returned;
+  int64_t modes[FORTAP_MODES]; /* on entry */
   fortap_plan_t *plan;
-  bool *site_described, started, on_device;
+  bool *site_described, started, on_device, is_stencil;
   fortap_text meta;
   fortap_table kept;
   fortap_exported exported[2]; /* its two savepoints */
@@ -363,6 +367,7 @@ void fortap_keep_extent(fortap_string name, int64_t value);
 int64_t fortap_kept_extent(fortap_string name);
 void fortap_begin_savepoint(fortap_string name);
 void fortap_describe_field(fortap_member *member, int kind);
+void fortap_record_integer(const char *name, const int64_t *value);
 int64_t fortap_integer_at(const fortap_array *scalar);
 
 /* walk.c: visits members, and the members of those of derived type */
@@ -425,6 +430,12 @@ bool fortap_entry_fits(const fortap_entry *entry, const fortap_member *member);
 bool fortap_entry_read(const fortap_script *script, const fortap_entry *entry, size_t from,
                        size_t length, char *to, uint32_t *crc);
 char *fortap_next_word(char **text);
+
+/* modes.c */
+void fortap_note_first_modes(void);
+void fortap_record_entry_modes(fortap_frame *frame);
+void fortap_record_exit_modes(fortap_frame *frame);
+void fortap_restore_modes(const fortap_script *inputs, const fortap_plan_t *plan);
 
 /* restore.c */
 extern int64_t fortap_restoration; /* counts the times that the inputs were restored */

@@ -13,7 +13,7 @@ module fortap_runtime_2
   public :: fortap_int, fortap_enter, fortap_enter_pure, fortap_bypass, fortap_leave
   public :: fortap_condition_met, fortap_grid, fortap_capturing, fortap_rank
   public :: fortap_meta, fortap_keep
-  public :: fortap_begin, fortap_field, fortap_text, fortap_missing, fortap_commit
+  public :: fortap_begin, fortap_field, fortap_text, fortap_missing, fortap_returns, fortap_commit
   public :: fortap_object, fortap_probing, fortap_element, fortap_variable, fortap_part, fortap_next
   public :: fortap_visiting, fortap_visited, fortap_parent, fortap_type, fortap_link, fortap_plan
   public :: fortap_use_netcdf, fortap_use_serialbox
@@ -220,6 +220,12 @@ module fortap_runtime_2
 
     subroutine discard(data) bind(c, name='fortap_ignore')
       type(*), intent(in) :: data(..)
+    end subroutine
+
+    ! The number after RETURN, in a routine with so many alternate returns.
+    pure subroutine fortap_returns(number, labels) bind(c)
+      import
+      integer(c_int64_t), value :: number, labels
     end subroutine
 
     pure subroutine fortap_commit() bind(c)

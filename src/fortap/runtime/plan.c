@@ -136,6 +136,8 @@ void fortap_plan_command(fortap_string command) {
   free(copy);
 }
 
+bool fortap_plan_says(const fortap_plan_t *plan, const char *key) { return plan && plan->site && strstr(plan->site, key); }
+
 void fortap_plan_backend(fortap_backend backend) { loading->backend = backend; }
 
 fortap_plan_t *fortap_load_plan(const char *symbol) {

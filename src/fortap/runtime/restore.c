@@ -28,6 +28,7 @@ void fortap_restore_begin(fortap_script *inputs, int64_t noise_seed) {
   noise = (uint64_t)noise_seed;
   spares_exact = noise_seed < 0;
   fortap_restoration++;
+  fortap_restore_modes(inputs, fortap_replay_plan());
 }
 
 void fortap_restore_refill(void) { refilling = true; }

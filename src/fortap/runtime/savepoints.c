@@ -63,8 +63,25 @@ void fortap_begin_savepoint(fortap_string name) {
   fortap_walk_begin(wanted ? FORTAP_RECORD : FORTAP_IDLE, frame->plan->in_sight);
 }
 
+void fortap_record_integer(const char *name, const int64_t *value) {
+  fortap_member member;
+  fortap_member_init(&member, fortap_string_of(name), fortap_string_of("integer"));
+  member.type = "integer";
+  member.array.address = (const char *)value;
+  member.array.element_size = sizeof *value;
+  fortap_walk_member(&member);
+}
+
+/* A number that names no label makes a normal return. */
+void fortap_returns(int64_t number, int64_t labels) {
+  fortap_frame *frame = fortap_current_frame();
+  frame->returned = number >= 1 && number <= labels ? number : 0;
+  fortap_record_integer("return@exit", &frame->returned);
+}
+
 void fortap_commit(void) {
   fortap_frame *frame = fortap_current_frame();
+  if (!frame->is_stencil) (frame->started ? fortap_record_exit_modes : fortap_record_entry_modes)(frame);
   for (const fortap_scope *scope = frame->plan->scopes; scope; scope = scope->next)
     if (scope->visit) fortap_walk_scope(scope);
   if (frame->started) fortap_record_saved(frame);

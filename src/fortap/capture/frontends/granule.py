@@ -4,6 +4,7 @@ from dataclasses import replace
 
 from fortap.capture.frontends.expressions import guards_of, user_expression
 from fortap.capture.frontends.members import member
+from fortap.capture.frontends.parallelism import communicates
 from fortap.capture.frontends.state import State
 from fortap.capture.plan import (
     ByOwner,
@@ -15,6 +16,7 @@ from fortap.capture.plan import (
     Region,
     Savepoint,
     Test,
+    leaves,
 )
 from fortap.errors import FortapError
 from fortap.model.routine import Routine
@@ -72,14 +74,15 @@ def plan_routine(routine: Routine, settings: Settings, analysis: Analysis) -> tu
     for symbol in routine.arguments:
         if symbol.name == "*" or routine.is_procedure(symbol):
             kind = "an alternate return" if symbol.name == "*" else "a procedure"
-            start.append(LeftOut(symbol.name, f"{kind} is not data"))
+            start.append(guarded(LeftOut(symbol.name, f"{kind} is not data"), symbol))
             continue
         output_only = symbol.has("intent(out)", "result")
         if not output_only:
             start.append(_item(state, symbol, extents))
         elif not symbol.has("result", "pointer", "allocatable"):
             entry_bytes = _item(state, symbol, extents, hidden=True)
-            start += [] if isinstance(entry_bytes, LeftOut) else [entry_bytes]
+            if any(isinstance(leaf, Field) for leaf, _ in leaves((entry_bytes,))):
+                start.append(entry_bytes)
         elif symbol.has("optional"):  # it has no bytes yet, but a replay must know if it is there
             start.append(Guard(symbol.name, Test("present", symbol.name), (), hidden=True))
         if not symbol.has("intent(in)") or symbol.has("pointer"):
@@ -118,15 +121,17 @@ def plan_routine(routine: Routine, settings: Settings, analysis: Analysis) -> tu
         ),
         state.in_sight,
         state.owners,
-        state.communicates,
+        communicates(state.usage),
         tuple(spelled.items()),
+        labels=routine.header.dummies.count("*"),
     )
     return region, state
 
 
 def guarded(item: Field | LeftOut, symbol: Symbol, more: tuple[Test, ...] = ()) -> Item:
-    if isinstance(item, LeftOut):
-        return item
+    if isinstance(item, LeftOut):  # a replay can do without it only if it was absent
+        is_optional = symbol.has("optional")
+        return Guard(item.name, Test("present", item.name), (item,)) if is_optional else item
     result: Item = item
     for test in reversed(dict.fromkeys((*guards_of(symbol, item.reference), *more))):
         result = Guard(item.name, test, (result,), item.hidden)
@@ -146,13 +151,14 @@ def _item(
         raise owner.source.error(symbol.statement, f"{name} has no type", "Declare it.")
     item = member(owner, symbol, state.types)
     if isinstance(item, LeftOut):
-        return item
+        return guarded(item, symbol)
     extent = extents.get(name, Expression(""))
     if item.derived and symbol.is_assumed_rank:
-        return LeftOut(name, "an assumed-rank array of derived type")
+        return guarded(LeftOut(name, "an assumed-rank array of derived type"), symbol)
     if symbol.is_assumed_size and name not in extents:
         remedy = f"give the last dimension's extent with --extent {name}=EXPRESSION"
-        return LeftOut(name, f"assumed size: {remedy}{'' if item.derived else ', or add --memory'}")
+        remedy += "" if item.derived else ", or add --memory"
+        return guarded(LeftOut(name, f"assumed size: {remedy}"), symbol)
     is_text = item.type == "character" and not item.role and not symbol.has("value")
     item = replace(
         item,

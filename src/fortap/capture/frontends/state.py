@@ -9,6 +9,7 @@ from functools import cached_property
 
 from fortap.cache import short_hash
 from fortap.capture.frontends.members import member
+from fortap.capture.frontends.parallelism import directives_in
 from fortap.capture.plan import LeftOut, Owner, Root
 from fortap.errors import FortapError
 from fortap.model.routine import Routine, steps
@@ -18,12 +19,7 @@ from fortap.model.types import DerivedType
 from fortap.model.usage import EVERYTHING, EXCLUDED, Selection, Usage, Variable
 from fortap.model.variables import shared_variables
 from fortap.settings import Settings
-from fortap.source.directives import directives
 from fortap.source.file import SourceFile
-
-_MPI_CALL = re.compile(
-    r"mpi_(?!abort|wtime|wtick|finalize|initialized|error_|init\b)\w+(, which|$)"
-)
 
 
 class State:
@@ -224,7 +220,7 @@ class State:
         gaps = dict(self.unreachable)
         routines = self.usage.routines if self.routine.source.flags.openmp else []
         is_parallel = any(
-            text.startswith("$omp parallel") for s in routines for text in _directives(s)
+            d.text.startswith("$omp parallel") for s in routines for d in directives_in(s)
         )
         for variable in self.roots:
             symbol, scope, home = variable
@@ -232,7 +228,8 @@ class State:
                 gaps[_qualified(variable)] = "all past its declared size, if 1 stands for any"
             if is_parallel and home != "argument":
                 names = {symbol.name, f"/{_place_in_common(variable)[0]}/"}
-                marked = (t for t in _directives(scope) if t.startswith("$omp threadprivate"))
+                texts = (directive.text for directive in directives_in(scope))
+                marked = (t for t in texts if t.startswith("$omp threadprivate"))
                 if any(names.intersection(re.split("[(,)]", t.replace(" ", ""))) for t in marked):
                     gaps[_qualified(variable)] = "the other threads' threadprivate copies"
         return gaps
@@ -242,12 +239,6 @@ class State:
         """Tells whether a replay runs the code that was captured."""
         return short_hash(" ".join(sorted(map(_code_hash, self.usage.sources))))
 
-    @property
-    def communicates(self) -> bool:
-        """Sources often hold a stand-in for MPI, which only some builds use."""
-        called = (*self.usage.unseen, *(scope.name for scope in self.usage.routines))
-        return any(map(_MPI_CALL.match, called))
-
 
 @functools.cache
 def _why_not_editable(scope: Scope) -> str:
@@ -256,14 +247,6 @@ def _why_not_editable(scope: Scope) -> str:
     except FortapError as error:
         return f"{error.where}: {error.cause}"
     return "its routine runs on an accelerator" if Routine(scope).device_kind else ""
-
-
-@functools.cache
-def _directives(scope: Scope) -> list[str]:
-    unit = scope.unit
-    return [
-        d.text for d in directives(scope.source, unit.first.line, (unit.contains or unit.last).line)
-    ]
 
 
 @functools.cache

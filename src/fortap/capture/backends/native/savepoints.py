@@ -14,7 +14,7 @@ from fortap.capture.plan import (
 )
 from fortap.model.routine import Routine
 from fortap.rewrite.folding import literal
-from fortap.rewrite.hooks import Hook
+from fortap.rewrite.hooks import Hook, return_name
 from fortap.rewrite.speller import if_
 
 
@@ -22,7 +22,11 @@ def capture_hook(routine: Routine, region: Region, site: str) -> Hook:
     writer = Writer(routine.scope)
     on_entry = _entry(writer, region, site, routine.is_pure)
     capturing = writer.function("capturing")
-    on_exit = [*if_(capturing, _savepoint(writer, region.end)), writer.call("leave")]
+    at_end = _savepoint(writer, region.end)
+    if region.labels:
+        taken = writer.integer(return_name(routine.scope)), writer.constant(region.labels)
+        at_end.insert(-1, writer.call("returns", *taken))
+    on_exit = [*if_(capturing, at_end), writer.call("leave")]
     on_other_entry = [writer.call("bypass")] if len(routine.scope.unit.headers) > 1 else []
     return Hook(routine, writer.uses(), on_entry, on_other_entry, on_exit)
 
