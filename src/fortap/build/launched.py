@@ -12,8 +12,11 @@ from fortap.build.command import Command
 from fortap.build.copies import heap_flags, home_flag, portable_flags, standard_flags, write_copy
 from fortap.build.counting import counting_flags
 from fortap.build.link_check import check_inputs, check_output
-from fortap.build.linking import link_inputs, symbols_in, tie_together
+from fortap.build.linking import libraries_of, library_files, link_inputs, symbols_in, tie_together
+from fortap.build.manifest import Manifest
 from fortap.build.planning import program_for
+from fortap.build.provenance import Input, inputs_in, manifest_of
+from fortap.build.receipts import Receipt, append, append_to_objects, receipts_for
 from fortap.build.rewriting import Rewritten, rewrite_all
 from fortap.build.roster import Roster, may_hold_target
 from fortap.build.runtime import Runtime, runtime_for, sources_digest
@@ -102,6 +105,7 @@ def compile_and_link(
     roster: Roster,
     out_of_core: bool,
 ) -> int:
+    receipts = receipts_for(command)
     program = program_for(command, settings, roster)
     # A module of the same name in another project may have left the mark.
     out_of_core = out_of_core and (
@@ -122,9 +126,11 @@ def compile_and_link(
             generated = {
                 name: path for path, result in rewritten.items() for name in result.symbols
             }
-            status = _link(command, words, generated, program, settings, Path(scratch))
+            status = _link(command, words, generated, program, settings, receipts, Path(scratch))
         else:
             status = subprocess.call(words, close_fds=False)
+    if status == 0:
+        append_to_objects(command, receipts)
     _restore_dependency_files(command, copies)
     return status if status >= 0 else 128 - status
 
@@ -135,21 +141,29 @@ def _link(
     generated: dict[str, str],
     program: Program,
     settings: Settings | None,
+    receipts: dict[str, Receipt],
     scratch: Path,
 ) -> int:
     output = command.value("-o") or "a.out"
-    linked = symbols_in(link_inputs(command))
+    linked = symbols_in(files := link_inputs(command))
     defined = linked.defined | generated
+    inputs = [*(Input(receipt, "") for receipt in receipts.values()), *inputs_in(files)]
+
+    def manifest() -> Manifest:
+        return manifest_of(inputs, library_files(libraries_of(command), program.compiler))
+
     try:
         if command.value("-shared") is None:  # a library is checked with each program that uses it
             check_inputs(defined, program, settings, _plan_id(settings) if settings else "", output)
         added = [
-            *tie_together(command, linked, defined, scratch),
+            *tie_together(command, linked, defined, scratch, manifest),
             *_runtime(program, settings, linked.undefined).libs,
             # The runtime looks up the procedures that describe modules.
             *["-rdynamic"] * any(map(_LOOKED_UP.match, defined)),
         ]
         status = subprocess.call([*words, *added], close_fds=False)
+        if status == 0 and command.value("-shared") is not None:
+            append(output, [each.receipt for each in inputs if each.receipt])
         if status == 0 and settings:
             check_output(symbols_in([output]).defined, program, settings)
     except FortapError:

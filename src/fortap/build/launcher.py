@@ -12,6 +12,7 @@ from typing import NoReturn
 from fortap import cache
 from fortap.build.command import Command, read_command
 from fortap.build.marks import out_of_core_sources, tree_with_out_of_core
+from fortap.build.receipts import append_to_objects, receipts_for
 from fortap.build.roster import (
     Roster,
     may_hold_target,
@@ -38,14 +39,34 @@ _MAKES_NO_CODE = frozenset(
 _PROBE = re.compile(r"/(CMakeFiles|meson-private)/|/conftest(\.\w+)?$")
 
 
+_IGNORED_BY_PYTHON = (signal.SIGPIPE, signal.SIGXFSZ)
+
+
+def _cannot_run(program: str, error: OSError) -> FortapError:
+    remedy = "Name the compiler after `fortap fc`, as in: fortap fc gfortran -c x.f90"
+    return FortapError(f"cannot run {program}: {error.strerror}", remedy)
+
+
 def _hand_over(words: Sequence[str]) -> NoReturn:
-    for ignored_by_python in (signal.SIGPIPE, signal.SIGXFSZ):
-        signal.signal(ignored_by_python, signal.SIG_DFL)
+    for number in _IGNORED_BY_PYTHON:
+        signal.signal(number, signal.SIG_DFL)
     try:
         os.execvp(words[0], list(words))
     except OSError as error:
-        remedy = "Name the compiler after `fortap fc`, as in: fortap fc gfortran -c x.f90"
-        raise FortapError(f"cannot run {words[0]}: {error.strerror}", remedy) from None
+        raise _cannot_run(words[0], error) from None
+
+
+def _compile_unedited(command: Command, more: Sequence[str]) -> int:
+    receipts, words = receipts_for(command), [*command.words, *more]
+    try:
+        child = os.posix_spawnp(words[0], words, os.environ, setsigdef=_IGNORED_BY_PYTHON)
+    except OSError as error:
+        raise _cannot_run(words[0], error) from None
+    signal.signal(signal.SIGTERM, lambda number, _: os.kill(child, number))
+    status = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
+    if status == 0:
+        append_to_objects(command, receipts)
+    return status if status >= 0 else 128 - status
 
 
 def _is_probe(command: Command) -> bool:
@@ -150,7 +171,7 @@ def launch(words: list[str]) -> int:
         and not out_of_core
         and not (settings and settings.profiles_memory)
     ):
-        _hand_over([*command.words, *_module_flags(command, settings)])
+        return _compile_unedited(command, _module_flags(command, settings))
     from fortap.build.launched import compile_and_link
 
     return compile_and_link(command, candidates, settings, roster, out_of_core)

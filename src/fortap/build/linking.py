@@ -1,16 +1,21 @@
 """What the inputs of a link hold, and the file that ties their generated procedures together."""
 
+import itertools
 import os
 import re
 import shlex
-from collections.abc import Mapping, Sequence
+import sys
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+from fortap import cache
 from fortap.build.command import Command
 from fortap.build.copies import portable_flags
+from fortap.build.manifest import Manifest
 from fortap.capture import symbols
-from fortap.source.compiler import c_compiler, check, execute
+from fortap.source.compiler import Compiler, c_compiler, check, execute
+from fortap.source.flags import arguments
 
 _SHARED = re.compile(r"\.(so(\.\d+)*|dylib)$")
 
@@ -43,18 +48,34 @@ def unit_of(symbol: str) -> str:
     return next(filter(None, found.groups())) if found else symbol.removesuffix("_").lower()
 
 
+def library_files(words: Sequence[str], compiler: Compiler | None = None) -> list[str]:
+    """What each -l stands for. The system's libraries are found only if the compiler is given."""
+    given, paths = list(arguments(words)), list[str]()
+    folders = [a.value for a in given if a.option == "-L"]
+    for name in dict.fromkeys(a.value for a in given if a.option == "-l"):
+        names = [name[1:]] if name.startswith(":") else [f"lib{name}.so", f"lib{name}.a"]
+        candidates = itertools.chain(
+            (os.path.join(folder, each) for folder in folders for each in names),
+            (compiler.library(each) for each in names if compiler),
+        )
+        paths += itertools.islice(filter(os.path.isfile, candidates), 1)
+    return paths
+
+
+def binaries_in(words: Sequence[str], compiler: Compiler) -> list[str]:
+    """A digest of each library and object that these words give to the linker."""
+    paths = [*library_files(words, compiler), *(a.value for a in arguments(words) if not a.option)]
+    return sorted(set(filter(None, map(cache.content, paths))))
+
+
 def link_inputs(command: Command) -> list[str]:
     """Objects and libraries, but not the system's."""
-    folders = [a.value for a in command.arguments if a.option == "-L"]
     paths = [path for path in command.inputs if path not in command.sources]
-    for name in (a.value for a in command.arguments if a.option == "-l"):
-        names = [name[1:]] if name.startswith(":") else [f"lib{name}.so", f"lib{name}.a"]
-        candidates = (os.path.join(folder, each) for folder in folders for each in names)
-        paths += filter(None, [next(filter(os.path.isfile, candidates), None)])
+    paths += library_files([word for a in command.arguments for word in a.words])
     return [path for path in dict.fromkeys(paths) if not path.endswith(".c")]
 
 
-def _libraries(command: Command) -> list[str]:
+def libraries_of(command: Command) -> list[str]:
     """For a replay from sources."""
     words = []
     for option, value, spelled in command.arguments:
@@ -89,26 +110,51 @@ def _kept(command: Command, linked: Symbols, defined: Mapping[str, str]) -> list
     return sorted(kept)
 
 
+def _compiled(lines: Sequence[str], folder: Path, name: str) -> str:
+    source, target = folder / f"{name}.c", str(folder / f"{name}.o")
+    source.write_text("\n".join([*lines, ""]))
+    compiled = execute([*c_compiler().command, "-fPIC", "-c", str(source), "-o", target])
+    check(compiled, f"compiling fortap's {source.name} failed", None)
+    return target
+
+
+def describe_build(libraries: Sequence[str], manifest: Manifest, folder: Path) -> list[str]:
+    """Words to add to the link, so that captures say what the program was built from."""
+    short = os.fsencode(f"{shlex.join(libraries)} --digest={manifest.digest}")
+    start = "".join(f"\\{byte:03o}" for byte in short)
+    lines = [f'char fortap_link_flags[] = "{start}" " --manifest={manifest.encoded()}";']
+    # The runtime writes these words with each routine. The manifest is long, and once will do.
+    if once := sys.platform == "linux":
+        lines += [
+            "__attribute__((weak)) void __real_fortap_store_site(const char *);",
+            "void __wrap_fortap_store_site(const char *site) {",
+            "  __real_fortap_store_site(site);",
+            f"  fortap_link_flags[{len(short)}] = 0;",
+            "}",
+        ]
+    return [_compiled(lines, folder, "manifest"), *["-Wl,--wrap=fortap_store_site"] * once]
+
+
 def tie_together(
-    command: Command, linked: Symbols, defined: Mapping[str, str], folder: Path
+    command: Command,
+    linked: Symbols,
+    defined: Mapping[str, str],
+    folder: Path,
+    manifest: Callable[[], Manifest],
 ) -> list[str]:
     """Words to add to the link. References are weak: a library's member may go unused."""
     procedures = sorted(filter(symbols.is_procedure, defined))
     if not procedures or command.value("-shared") is not None:
         return []
-    libraries = "".join(f"\\{byte:03o}" for byte in os.fsencode(shlex.join(_libraries(command))))
     lines = [
         "void fortap_link_symbol(const char *, void (*)(void));",
         *(f"__attribute__((weak)) void {name}(void);" for name in procedures),
-        f'const char fortap_link_flags[] = "{libraries}";',
         "void fortap_link_all(void) {",
         *(f'  fortap_link_symbol("{name}", {name});' for name in procedures),
-        "}\n",
+        "}",
     ]
-    source, target = folder / "links.c", str(folder / "links.o")
-    source.write_text("\n".join(lines))
-    compiled = execute([*c_compiler().command, "-fPIC", "-c", str(source), "-o", target])
-    check(compiled, "compiling the table of generated procedures failed", None)
+    added = [_compiled(lines, folder, "links")]
+    added += describe_build(libraries_of(command), manifest(), folder)
     kept = _kept(command, linked, defined)
     language = ["-x", "none"] if command.value("-x") else []
-    return [*(f"-Wl,-u,{symbol}" for symbol in kept), *language, target]
+    return [*(f"-Wl,-u,{symbol}" for symbol in kept), *language, *added]

@@ -17,6 +17,7 @@ from fortap.build.copies import (
     standard_flags,
     write_copy,
 )
+from fortap.build.manifest import Unit, c_unit, fortran_unit
 from fortap.build.runtime import SERIALBOX_REMEDY, runtime_for
 from fortap.errors import FortapError, Location
 from fortap.model.index import Summary
@@ -45,6 +46,8 @@ class Objects:
         self.runtime = runtime_for(self.program.compiler, self.backend)
         self.summaries = {summary.path: summary for summary in self.program.index}
         self.made: dict[str, str] = {}  # the object of each source
+        self.c_units: dict[str, tuple[Unit, list[str]]] = {}  # and the files that each reads
+        self._forget_lost_modules()
         # Compiling in the folder keeps module files out of the user's directory, and their
         # stale ones out of this build.
         self.compile_flags = [
@@ -53,6 +56,12 @@ class Objects:
             if not LINK_ONLY.match(option) and option not in ("-J", "-module")
             for word in (spelled_absolute(option, value) if option in PATH_OPTIONS else words)
         ]
+
+    def _forget_lost_modules(self) -> None:
+        known = {re.sub(":", "@", key) for key in self.program.module_paths}
+        for file in self.folder.glob("*mod"):
+            if file.stem.replace("-", "@") not in known:
+                file.unlink()
 
     def prerequisites(self, path: str) -> set[str]:
         homes = self.program.module_paths
@@ -74,18 +83,24 @@ class Objects:
             stems = [f"{key.replace(':', '@')}.smod", f"{key.replace(':', '-')}.mod"]
         return cache.digest(*(cache.content(f"{self.folder}/{stem}") for stem in stems))
 
+    def unit(self, path: str) -> Unit:
+        folders = [os.path.dirname(os.path.abspath(path)), *self.program.flags.include_dirs]
+        compiler, own = self.program.compiler, self.program.module_paths
+        folders += compiler.own_include_dirs()
+        return fortran_unit(self.summaries[path], self.fflags, compiler, folders, own)
+
     def _compile(self, summary: Summary) -> None:
         path, target = os.path.abspath(summary.path), self.object_of(summary.path)
         options = [home_flag(path), *self.compile_flags, *self.runtime.fflags]
         options += [*self.own_flags(summary.path), *self.more_flags(summary.path)]
         text = self.rewritten.get(summary.path)
-        stamp = Path(f"{target}.from")
+        stamp, unit = Path(f"{target}.from"), self.unit(summary.path)
 
         def ingredients() -> str:
             modules = [name for name, _ in summary.uses]
             modules += [d.name for d in summary.definitions if d.kind.endswith("module")]
-            files = map(cache.content, [path, target, *summary.includes])
-            return cache.digest(options, text, *files, *map(self._module_file, modules))
+            sources = summary.inputs, unit.digest, cache.content(target)
+            return cache.digest(options, text, *sources, *map(self._module_file, modules))
 
         if stamp.exists() and stamp.read_text() == ingredients():
             return
@@ -148,6 +163,7 @@ class Objects:
 
     def compile_c(self, path: str) -> str:
         target = self.object_of(path)
+        self.c_units[path] = c_unit(path, self.c_flags, c_compiler())
         command = [*c_compiler().command, *self.c_flags, "-c", os.path.abspath(path), "-o", target]
         check(execute(command), "compiling failed", Location(path))
         return target

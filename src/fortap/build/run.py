@@ -1,5 +1,6 @@
 """Builds a whole program from loose sources, and runs it."""
 
+import os
 import signal
 import subprocess
 from collections.abc import Sequence
@@ -8,6 +9,8 @@ from pathlib import Path
 from fortap.build.copies import heap_flags
 from fortap.build.counting import counting_flags
 from fortap.build.job import Job
+from fortap.build.linking import binaries_in, describe_build
+from fortap.build.manifest import Manifest, program_digest
 from fortap.build.objects import Objects
 from fortap.errors import FortapError, Location
 from fortap.memory.selection import is_excluded
@@ -33,6 +36,12 @@ def _archive_c(objects: Objects, paths: Sequence[str]) -> list[str]:
     return [archive] if paths else []
 
 
+def _manifest(objects: Objects, job: Job) -> Manifest:
+    units = [*map(objects.unit, objects.made), *(unit for unit, _ in objects.c_units.values())]
+    binaries = binaries_in(job.fflags, job.program.compiler)
+    return Manifest(program_digest(units, binaries), units, binaries, os.getcwd())
+
+
 def build_program(job: Job, folder: Path) -> Path:
     program, executable = job.program, folder / "program"
     _check_units(program)
@@ -52,7 +61,10 @@ def build_program(job: Job, folder: Path) -> Path:
     )
     objects.add(objects.summaries)
     flags = [*job.fflags, *["-rdynamic"] * (settings.profiles_memory or program.has_out_of_core)]
-    result = objects.link(_archive_c(objects, find_c_files(settings.source)), flags, executable)
+    more = _archive_c(objects, find_c_files(settings.source))
+    if job.targets or job.stencils:
+        more += describe_build([], _manifest(objects, job), folder)
+    result = objects.link(more, flags, executable)
     if result.returncode and not program.mains:
         raise FortapError("the sources have no main program", "Add the file that holds it.")
     check(result, "linking failed", None)

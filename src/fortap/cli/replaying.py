@@ -71,7 +71,7 @@ def kernel_for(
         raise FortapError("no sources", "Name the program's sources after the capture.")
     routines = list({call.routine.name: call.routine for call in calls}.values())
     flags = flag_words(given["defines"], given["includes"], given["fflags"])
-    return built_kernel(routines, given["source"], flags, markers)
+    return built_kernel(routines, calls[0].start.index, given["source"], flags, markers)
 
 
 def configured(replayer: Replayer, given: dict[str, Any]) -> Replayer:

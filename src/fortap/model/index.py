@@ -11,19 +11,25 @@ from fortap import cache
 from fortap.errors import FortapError, Location
 from fortap.source import file as source_file
 from fortap.source.compiler import Compiler
+from fortap.source.digest import code_digest
 from fortap.source.flags import Flags
 from fortap.source.outline import extended_name
 from fortap.source.preprocess import needs_preprocessing, preprocess_together
 from fortap.source.search import declares_out_of_core
-from fortap.source.text import reachable_texts, read_text
+from fortap.source.spelling import flatten, squeeze
+from fortap.source.statements import Statement
+from fortap.source.text import from_source, reachable_texts, read_text
 
+_COMPUTED = re.compile(r"#[ \t]*include[ \t]+\w")
 _PARALLEL_FROM = 16
 # Enough for all cores, and small, as one bad file has its whole batch preprocessed again.
 _FEWEST_BATCHES, _LARGEST_BATCH = 100, 8
 
 
 class Definition(NamedTuple):
-    kind: str  # "module", "submodule", "program", "blockdata", "routine", "extension", "outofcore"
+    # "module", "submodule", "program", "blockdata", "routine", "extension", "outofcore", or
+    # "common" for a block that BLOCK DATA initialises
+    kind: str
     name: str  # qualified, for a routine; for an extension, the name of the type that it extends
     where: Location
 
@@ -34,6 +40,10 @@ class Summary(NamedTuple):
     uses: list[tuple[str, Location]]
     includes: list[str]
     preprocessed: bool = False
+    commons: Sequence[str] = ()  # the blocks that it declares, as "/name/"
+    origin: str = ""  # its real path; for a preprocessed copy, that of the original
+    digest: str = ""  # of its code, without comments and layout
+    inputs: str = ""  # a digest of each file that the compiler reads for it, or looks for
     problem: FortapError | None = None  # why the file could not be read
 
 
@@ -41,11 +51,19 @@ def _out_of_core(path: str, text: str) -> list[Definition]:
     return [Definition("outofcore", "", Location(path))] if declares_out_of_core(text) else []
 
 
+def _commons(statements: Sequence[Statement]) -> list[str]:
+    codes = [squeeze(s.code) for s in statements if s.code[0] == "c" and "/" in s.code]
+    lists = (flatten(code) for code in codes if code.startswith("common"))
+    return sorted({name for text in lists for name in re.findall(r"/[\w$]+/", text)})
+
+
 def definitions(source: source_file.SourceFile) -> list[Definition]:
     found = _out_of_core(source.path, "\n".join(source.listing.lines))
     for unit in source.units:
         if unit.kind in ("module", "submodule", "program", "blockdata"):
             found.append(Definition(unit.kind, unit.key, source.location(unit.first)))
+        for block in _commons(unit.statements) if unit.kind == "blockdata" else ():
+            found.append(Definition("common", block, source.location(unit.first)))
         for child in unit.children:
             if child.kind == "type" and (parent := extended_name(child)):
                 renames = (s.code.replace(" ", "") for s in unit.statements if "=>" in s.code)
@@ -64,9 +82,17 @@ def rivals(index: Sequence[Summary]) -> list[set[str]]:
     homes: dict[str, set[str]] = {}
     for summary in index:
         for kind, name, _ in summary.definitions:
-            if kind == "module" or (kind == "routine" and "::" not in name):
+            if kind in ("module", "common") or (kind == "routine" and "::" not in name):
                 homes.setdefault(name, set()).add(summary.path)
     return [paths for paths in homes.values() if len(paths) > 1]
+
+
+def _origin(path: str, text: str) -> str:
+    marker = re.match(r'#(?:line)? *[01] +"([^"\\]+)"', text)
+    named = from_source(marker[1]) if marker else ""
+    # CMake names the copy after the original, and the original by its full path.
+    is_copy = os.path.isabs(named) and os.path.basename(named) + "-pp." in os.path.basename(path)
+    return os.path.realpath(named if is_copy else path)
 
 
 def _summarise(path: str, compiler: Compiler, flags: Flags, preprocessed: str) -> Summary:
@@ -76,8 +102,17 @@ def _summarise(path: str, compiler: Compiler, flags: Flags, preprocessed: str) -
         return _rough_summary(path, error)
     uses = [(name, source.location(statement)) for name, statement in source.uses]
     uses += [(unit.ancestor, source.location(unit.first)) for unit in source.units if unit.ancestor]
-    includes = sorted({inclusion.path for inclusion in set(source.listing.inclusions)} - {path})
-    summary = Summary(path, definitions(source), uses, includes, source.listing.preprocessed)
+    listing = source.listing
+    summary = Summary(
+        path,
+        definitions(source),
+        uses,
+        sorted(listing.included - {path}),
+        listing.preprocessed,
+        _commons(source.statements),
+        _origin(path, listing.root.text),
+        code_digest(source),
+    )
     for unit in source.units:  # or a tree's statements pile up for the garbage collector
         unit.dissolve()
     return summary
@@ -90,12 +125,26 @@ def _rough_summary(path: str, problem: FortapError) -> Summary:
     used = re.findall(r"^[ \t]*use[ \t:]+(\w+)", text, re.M)
     defined = [Definition("module", name, where) for name in modules] + _out_of_core(path, text)
     uses = [(name, where) for name in used]
-    return Summary(path, defined, uses, [], bool(re.search(r"^#", text, re.M)), problem)
+    preprocessed = bool(re.search(r"^#", text, re.M))
+    return Summary(
+        path, defined, uses, [], preprocessed, origin=os.path.realpath(path), problem=problem
+    )
+
+
+def _shadows(summary: Summary, compiler: Compiler, flags: Flags) -> set[str]:
+    """Its includes, and the paths at which a new file would take the place of one."""
+    if not summary.includes:
+        return set()
+    folders = {os.path.dirname(path) for path in (summary.path, *summary.includes)}
+    folders |= {*flags.include_dirs, *filter(None, compiler.own_include_dirs())}
+    starts = [os.path.join(folder, "") for folder in folders]
+    names = {p[len(start) :] for p in summary.includes for start in starts if p.startswith(start)}
+    return {*summary.includes, *(os.path.join(f, name) for f in folders for name in names)}
 
 
 def _write_entries(job: tuple[dict[str, str], Compiler, Flags]) -> list[Summary]:
     entries, compiler, flags = job
-    made, contents, with_macros = [], {}, []
+    made, contents, with_macros, computing = [], {}, [], set()
     for path in entries:
         try:
             texts = dict(reachable_texts(path, flags.include_dirs))
@@ -104,11 +153,23 @@ def _write_entries(job: tuple[dict[str, str], Compiler, Flags]) -> list[Summary]
             continue
         # Before reading the file, so that an edit meanwhile makes the entry stale, not wrong.
         contents[path] = {name: cache.content(name) for name in texts}
+        if "-include" in flags.others or any(_COMPUTED.search(t) for t in texts.values() if t):
+            computing.add(path)
         with_macros += [path] * needs_preprocessing(path, texts[path] or "", flags)
     preprocessed = preprocess_together(with_macros, compiler, flags)
     for path, before in contents.items():
-        made.append(summary := _summarise(path, compiler, flags, preprocessed.get(path, "")))
-        rests_on = {name: cache.content(name) for name in summary.includes} | before
+        summary = _summarise(path, compiler, flags, preprocessed.get(path, ""))
+        more = sorted(_shadows(summary, compiler, flags) - before.keys())
+        rests_on = before | {name: cache.content(name) for name in more}
+        inputs = cache.digest(rests_on)
+        if summary.problem and path in computing:
+            # There is no telling what it includes, so nothing that is made of it can be kept.
+            unique = os.urandom(12).hex()
+            made.append(summary._replace(digest=unique, inputs=unique))
+            continue
+        texts_only = cache.digest(sorted(set(filter(None, rests_on.values()))), flags.macros)
+        summary = summary._replace(digest=summary.digest or texts_only, inputs=inputs)
+        made.append(summary)
         problem = summary.problem and summary.problem.args
         cache.write(entries[path], json.dumps([rests_on, *summary[1:-1], problem]).encode())
     return made
@@ -117,7 +178,7 @@ def _write_entries(job: tuple[dict[str, str], Compiler, Flags]) -> list[Summary]
 def _read_entry(path: str, entry: str, known: dict[str, str | None]) -> Summary | None:
     try:
         with open(entry, "rb") as file:
-            contents, defined, uses, includes, preprocessed, problem = json.loads(file.read())
+            contents, defined, uses, *plain, problem = json.loads(file.read())
     except (OSError, ValueError):
         return None
     for name, content in contents.items():
@@ -132,17 +193,17 @@ def _read_entry(path: str, entry: str, known: dict[str, str | None]) -> Summary 
         path,
         [Definition(kind, name, Location(*where)) for kind, name, where in defined],
         [(name, Location(*where)) for name, where in uses],
-        includes,
-        preprocessed,
-        problem,
-    )
+        *plain,
+    )._replace(problem=problem)
 
 
 def summaries(paths: Sequence[str], compiler: Compiler, flags: Flags) -> list[Summary]:
     folder = cache.directory("index")
     code = cache.files_digest(Path(source_file.__file__).parent), Path(__file__).read_bytes()
     relative = not all(map(os.path.isabs, (*paths, *flags.include_dirs)))
-    setting = cache.digest(*code, compiler.identity, flags, relative and os.getcwd())
+    setting = cache.digest(
+        *code, compiler.identity, flags, relative and os.getcwd(), os.environ.get("CPATH")
+    )
     entries = {path: f"{folder}/{cache.digest(setting, path)}" for path in paths}
     known: dict[str, str | None] = {}
     found = {path: _read_entry(path, entry, known) for path, entry in entries.items()}

@@ -91,6 +91,10 @@ class Program:
             self.doubts[name] = paths
         return paths
 
+    def chosen_file(self, kind: str, name: str) -> list[str]:
+        """The one that defines it, if any does. A choice among several goes into `doubts`."""
+        return self._looked_up(kind, name)[:1]
+
     def routines_named(self, qualified: str) -> list[Scope]:
         """An external routine, or the body of a module's separate procedure."""
         # The file in hand may be a preprocessed copy of one in the index.

@@ -4,7 +4,7 @@ import contextlib
 import os
 import re
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property
 from pathlib import Path
@@ -13,7 +13,8 @@ from typing import NamedTuple
 from fortap import cache
 from fortap.build.copies import heap_flags, portable_flags
 from fortap.build.job import Job, job_for
-from fortap.build.linking import unit_of
+from fortap.build.linking import binaries_in, unit_of
+from fortap.build.manifest import Manifest, decoded_manifest, program_digest
 from fortap.build.objects import LINK_ONLY, Objects
 from fortap.build.roster import was_built
 from fortap.build.runtime import SER_MODULES
@@ -31,6 +32,8 @@ from fortap.settings import Settings, make_settings
 from fortap.source.compiler import c_compiler, check, execute
 from fortap.source.flags import arguments, is_fortran
 from fortap.source.text import read_text
+from fortap.store.index import Index
+from fortap.store.origin import manifest_text
 
 DRIVER = "fortap_driver"
 _UNDEFINED = re.compile(r"undefined (?:reference to|symbol:) [`']?([\w.$]+)")
@@ -43,6 +46,8 @@ class Kernel(NamedTuple):
     link_flags: list[str]
     executable: Path
     gone: dict[str, str]  # the routines that the sources no longer have, and what to say of each
+    as_captured: bool  # every file, flag, compiler and library is as in the captured program
+    digest: str  # of all of those
 
 
 def _settings(routines: Sequence[Routine], sources: Sequence[str]) -> Settings:
@@ -134,6 +139,8 @@ class _Linker:
         ]
         if new := sorted(set(paths) - self.objects.made.keys()):
             self.objects.add(new)
+            data = _block_data(self.objects, self.objects.made)
+            self.objects.add(path for path in data if path not in program.mains)
             return True
         homes = {self.c_homes.get(s) or self.c_homes.get(s.rstrip("_")) for s in lacking}
         new = sorted(path for path in homes if path and path not in self.c_files)
@@ -164,12 +171,48 @@ def _functions_in(c_file: str, flags: list[str]) -> set[str]:
     return set(defined) - {"main"}
 
 
+def _blocks_in(objects: Objects, paths: Iterable[str]) -> set[str]:
+    return {block for path in paths for block in objects.summaries[path].commons}
+
+
+def _block_data(objects: Objects, paths: Iterable[str]) -> list[str]:
+    """The files that initialise these files' COMMON blocks. No linker asks for them."""
+    blocks = sorted(_blocks_in(objects, paths))
+    return [path for block in blocks for path in objects.program.chosen_file("common", block)]
+
+
+def _compare(
+    objects: Objects, driver: str, link_flags: Sequence[str], captured: Manifest
+) -> tuple[bool, str]:
+    """Whether the kernel is built as the captured program was, and its digest."""
+    paths = [path for path in objects.made if path != driver]
+    units, known = list(map(objects.unit, paths)), {unit.digest for unit in captured.units}
+    binaries = binaries_in(link_flags, objects.program.compiler)
+    initialised = {block for unit in captured.units for block in unit.blocks}
+    is_same = (
+        all(unit.digest in known for unit in units)
+        and all(
+            unit.digest in known or cache.content(objects.object_of(path)) in captured.binaries
+            for path, (unit, _) in objects.c_units.items()
+        )
+        and set(binaries) <= set(captured.binaries)
+        and initialised & _blocks_in(objects, paths) <= {b for unit in units for b in unit.blocks}
+    )
+    units += [unit for unit, _ in objects.c_units.values()]
+    return is_same, program_digest(units, binaries)
+
+
 @contextlib.contextmanager
 def built_kernel(
-    routines: Sequence[Routine], sources: Sequence[str], flags: list[str], markers: bool = True
+    routines: Sequence[Routine],
+    index: Index,
+    sources: Sequence[str],
+    flags: list[str],
+    markers: bool = True,
 ) -> Iterator[Kernel]:
     """The objects stay in the cache, so that after an edit only what changed is compiled."""
     files = list(find_files(sources, lambda _: True))  # the only walk of the tree
+    captured = decoded_manifest(manifest_text(index))
     words = flags_for(routines, files, flags)
     compilable = [path for path in files if is_fortran(path) or path.endswith(".c")]
     key = cache.digest(
@@ -200,6 +243,7 @@ def built_kernel(
             more_flags=lambda path: ["-w"],  # the build has shown them
         )
         # A file that the routines need may hold a main program too, which then starts the replay.
+        needed.update(_block_data(objects, objects.with_prerequisites(needed)))
         compiled = objects.with_prerequisites(needed)
         mains = [path for path in job.program.mains if path in compiled]
         rewritten |= job.rewritten(
@@ -212,4 +256,6 @@ def built_kernel(
         common += ["-rdynamic"] * out_of_core
         taken = linker.link(common, libraries + portable_flags(routines[0].libs))
         link_flags = common[len(objects.compile_flags) :] + taken
-        yield Kernel(job, objects, list(linker.c_files), link_flags, linker.executable, gone)
+        verdict = _compare(objects, str(driver), link_flags, captured)
+        c_files = list(linker.c_files)
+        yield Kernel(job, objects, c_files, link_flags, linker.executable, gone, *verdict)

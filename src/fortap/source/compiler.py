@@ -1,5 +1,6 @@
 """The user's compilers, and what fortap asks them."""
 
+import contextlib
 import functools
 import itertools
 import os
@@ -11,6 +12,7 @@ import sys
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from fortap import cache
 from fortap.errors import FortapError, Location
 
 WRAPPED = ".compiler"  # beside the launcher's one-word script: the command that it stands for
@@ -65,7 +67,23 @@ class Compiler(NamedTuple):
 
     @property
     def identity(self) -> tuple[object, ...]:
-        return (*self.command, self.version)
+        """Changes when another program comes to stand behind the name."""
+        return (*self.command, self.behaviour(), *map(cache.signature, self.programs))
+
+    @property
+    def programs(self) -> list[str]:
+        """The files that run when it compiles, as far as it tells."""
+        passes = re.findall(r'^ "?(/[^"\s]+)', self._passes(), re.M)
+        return [*filter(None, map(shutil.which, self.command)), *passes]
+
+    def behaviour(self, flags: Sequence[str] = ()) -> str:
+        """A digest that is the same wherever the same compiler is installed in the same way."""
+        return _behaviour(self, tuple(flags))
+
+    def _passes(self, flags: Sequence[str] = ()) -> str:
+        """The commands that its driver would run, with the flags that a wrapper adds."""
+        plan = _plan((*self.command, *flags)) if self.family in ("gnu", "flang") else ""
+        return "\n".join(line for line in plan.splitlines() if line.startswith(" "))
 
     def module_output(self, directory: str) -> list[str]:
         return ["-module" if self.family == "other" else "-J", directory]
@@ -77,6 +95,11 @@ class Compiler(NamedTuple):
             with open(f"{scratch}/probe.f90", "w") as probe:
                 probe.write("      end\n")
             return not execute([*self.command, *flag, "-c", "probe.f90"], scratch).returncode
+
+    def library(self, name: str) -> str:
+        """The path of a file on its own search path; empty if there is none."""
+        path = os.fsdecode(execute([*self.command, f"-print-file-name={name}"]).stdout).strip()
+        return path if os.path.isabs(path) else ""
 
     def own_include_dirs(self) -> tuple[str, ...]:
         """Where the compiler, or an MPI wrapper around it, finds omp_lib.h and mpif.h."""
@@ -90,8 +113,23 @@ def _version(command: tuple[str, ...]) -> str:
 
 
 @functools.cache
+def _plan(command: tuple[str, ...]) -> str:
+    return os.fsdecode(execute([*command, "-###", "-fsyntax-only", "-x", "f95", os.devnull]).stderr)
+
+
+@functools.cache
+def _behaviour(compiler: Compiler, flags: tuple[str, ...]) -> str:
+    scripts = []
+    for path in filter(None, map(shutil.which, compiler.command)):
+        with contextlib.suppress(OSError), open(path, "rb") as file:
+            scripts += [file.read()] if file.read(2) == b"#!" else []
+    options = [word for word in compiler.command if word.startswith("-")]
+    return cache.digest(compiler.version, compiler._passes(flags), options, *scripts)
+
+
+@functools.cache
 def _own_include_dirs(command: tuple[str, ...]) -> tuple[str, ...]:
-    plan = os.fsdecode(execute([*command, "-###", "-c", "-x", "f95", os.devnull]).stderr)
+    plan = _plan(command)
     found = re.findall(r'\s"?(?:-I|-fintrinsic-modules-path)"?\s*"?([^"\s]+)', plan)
     return (*found, *os.environ.get("CPATH", "").split(os.pathsep))
 

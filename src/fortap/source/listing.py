@@ -53,6 +53,11 @@ class Inclusion:
                     markers.append((number + 1, Location(path, int(match[1]))))
         return markers
 
+    @property
+    def names(self) -> set[str]:
+        """Its path, and those in its own line markers."""
+        return {named.path for _, named in self._markers}
+
     def location(self, number: int) -> Location:
         """The name that the compiler gives to a line of this file."""
         index = bisect.bisect_right(self._markers, number, key=lambda marker: marker[0])
@@ -78,6 +83,7 @@ class Listing:
     lines: list[str] = field(default_factory=list)
     inclusions: list[Inclusion] = field(default_factory=list)
     numbers: list[int] = field(default_factory=list)
+    included: set[str] = field(default_factory=set)  # even the files that give no line
 
     def location(self, index: int) -> Location:
         return self.inclusions[index].location(self.numbers[index])
@@ -122,6 +128,8 @@ class _Reader:
             named = Location(_marker_path(spelled or ""), int(line))
             if "1" in marks.split():
                 current, number = Inclusion(named.path, current, number), 1
+                if not named.path.startswith("<"):
+                    self.listing.included.add(named.path)
             else:
                 if "2" in marks.split() and current.parent:
                     number = current.parent.number_of(named, current.line_in_parent)
@@ -150,6 +158,7 @@ class _Reader:
                         )
                     self._extend(inclusion, first + done, lines[done:at])
                     included = Inclusion(found, inclusion, first + at, by_statement=True)
+                    self.listing.included.add(found)
                     self.add(included, 1, included.lines, depth + 1)
                     done = at + 1
         self._extend(inclusion, first + done, lines[done:])

@@ -11,7 +11,7 @@ from collections.abc import Iterator, Sequence
 from fortap.errors import FortapError, Location
 
 MAX_FILE_BYTES = 256 << 20
-_INCLUDE = re.compile(r"""include[ \t]*["'<]([^"'>\n]+)["'>]""")
+_INCLUDE = re.compile(r"""include(?:_next)?[ \t(]*["'<]([^"'>\n]+)["'>]""")
 
 
 def read_text(path: str) -> str:
