@@ -10,7 +10,7 @@ import time
 
 import harness
 
-SUITES = ["capture", "formats", "memory", "outofcore", "replay", "sources", "stencils"]
+SUITES = ["capture", "formats", "memory", "mutation", "outofcore", "replay", "sources", "stencils"]
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("suites", nargs="*", metavar="SUITE", help=f"any of: {', '.join(SUITES)}")
