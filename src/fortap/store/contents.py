@@ -61,6 +61,8 @@ class Contents:
                 label = f"{name}{ON_ENTRY}" if name and entry.get("hidden") else name
                 known = error if isinstance(error, DamagedStoreError) else index.malformed()
                 self.rejected[label or f"field {number}"] = known
+        for name in self.rejected:  # if the name comes twice, neither entry can be trusted
+            self.records.pop(name, None)
 
     def _add(self, index: Index, name: str, stored: str, entry: dict[str, Any]) -> None:
         if "damaged" in entry:

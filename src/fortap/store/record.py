@@ -29,6 +29,7 @@ _SIZES = {
 CHARACTER_WIDTHS = {"character": 1, "ucs2": 2, "ucs4": 4}
 MOST_RANK, _LARGEST = 32, 1 << 63
 _CHUNK = 1 << 19  # compared while it is still in the cache
+_PART = 4 << 20  # of a whole read: checksummed while it is in the last cache
 _SUMS_SINCE = 4  # the format's version
 _MISMATCH = "its checksum does not match"
 
@@ -116,10 +117,8 @@ class Record(NamedTuple):
                 if self.crc is not None and crc32.iscsi(memory) != self.crc:
                     raise self._damaged(_MISMATCH)
                 return memory
-            steps = range(0, nbytes, _CHUNK)
-            for _ in self._checked(
-                (self._fill(file, memory[n : n + _CHUNK], n) for n in steps), [0]
-            ):
+            parts = (self._fill(file, memory[n : n + _PART], n) for n in range(0, nbytes, _PART))
+            for _ in self._checked(parts, [0]):
                 pass
             return memory
 
@@ -284,5 +283,5 @@ def record_from(index: Index, name: str, entry: dict[str, Any]) -> Record:
         raise index.malformed()
     if "in" in entry:
         return _restored(index, record, entry)
-    has_sums = index.version >= _SUMS_SINCE and record.nbytes > BLOCK
+    has_sums = record.nbytes > BLOCK and index.version >= _SUMS_SINCE
     return record._replace(has_sums=True) if has_sums else record

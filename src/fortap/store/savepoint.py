@@ -53,7 +53,7 @@ class Savepoint(Mapping[str, Any]):
     def has_hidden(self) -> bool:
         return b'"hidden":true' in self._line
 
-    @cached_property
+    @property
     def lines(self) -> list[bytes]:
         """Its own line of the index, then those that added fields later."""
         more = self._known_more
@@ -72,7 +72,7 @@ class Savepoint(Mapping[str, Any]):
             raise self.named(error) from None
         return parsed
 
-    @cached_property
+    @property
     def entries(self) -> list[list[dict[str, Any]]]:
         """The fields as stored, line by line."""
         return [line.get("fields", []) for line in self.stored]
@@ -111,9 +111,10 @@ class Savepoint(Mapping[str, Any]):
         return self.readable.missing
 
     def record(self, name: str) -> Record:
-        if error := self.readable.rejected.get(self.readable.shown(name)):
+        fields = self.readable
+        if fields.rejected and (error := fields.rejected.get(fields.shown(name))):
             raise self.named(error, name)
-        found = self.readable.find(name)
+        found = fields.find(name)
         if isinstance(found, Record):
             return found
         if isinstance(found, str):
@@ -163,21 +164,18 @@ class Savepoint(Mapping[str, Any]):
 
         return read_value(self.record(name))
 
-    @cached_property
-    def _names(self) -> dict[str, object]:
-        """Rejected fields too, so that to read them all is an error and no shorter list."""
-        return {**self.readable.records, **self.readable.rejected}
-
     def __contains__(self, name: object) -> bool:
+        fields = self.readable
         return isinstance(name, str) and (
-            name in self._names or isinstance(self.readable.find(name), Record)
+            isinstance(fields.find(name), Record) or fields.shown(name) in fields.rejected
         )
 
     def __iter__(self) -> Iterator[str]:
-        return iter(self._names)
+        """Rejected fields too, so that to read them all is an error and no shorter list."""
+        return iter([*self.readable.records, *self.readable.rejected])
 
     def __len__(self) -> int:
-        return len(self._names)
+        return len(self.readable.records) + len(self.readable.rejected)
 
     def __bool__(self) -> bool:
         return True
