@@ -1,5 +1,6 @@
 /* What generated code calls with the Fortran compiler's array descriptors. */
 #include "descriptor.h"
+#include "run.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -15,7 +16,10 @@ void fortap_meta_value(const CFI_cdesc_t *key, const CFI_cdesc_t *type, const CF
   fortap_add_meta(string_of(key), string_of(type), fortap_array_in(&array, value, NULL));
 }
 
-void fortap_begin(const CFI_cdesc_t *name) { fortap_begin_savepoint(string_of(name)); }
+void fortap_begin(const CFI_cdesc_t *name) {
+  if (!fortap_current_frame()->on_device) fortap_device_wait(); /* a callee may have the directives */
+  fortap_begin_savepoint(string_of(name));
+}
 
 void fortap_keep(const CFI_cdesc_t *name, int64_t extent) { fortap_keep_extent(string_of(name), extent); }
 
@@ -52,7 +56,9 @@ bool fortap_next_step(const CFI_cdesc_t *name, const CFI_cdesc_t *traits) {
 
 void fortap_parent(const CFI_cdesc_t *type) { fortap_walk_parent(string_of(type)); }
 
-void fortap_plan(const CFI_cdesc_t *command) { fortap_plan_command(string_of(command)); }
+void fortap_plan(const CFI_cdesc_t *command) {
+  if (!fortap_startup_takes(string_of(command))) fortap_plan_command(string_of(command));
+}
 
 void fortap_type_address(const CFI_cdesc_t *name, fortap_procedure visit) { fortap_add_type(string_of(name), visit); }
 

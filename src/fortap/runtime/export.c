@@ -1,6 +1,7 @@
 /* Hands fields to Serialbox or NetCDF, in a form that they can hold. The index says which
    stored array stands for which field, so that a reader can restore it. */
 #include "export.h"
+#include "run.h"
 
 #include <errno.h>
 #include <fenv.h>
@@ -55,6 +56,17 @@ void fortap_export_link(const char *before, const char *after, bool is_own) {
   if (is_in_the_way) return;
   unlink(link);
   (void)!symlink(target, link);
+}
+
+/* Until the new run has an archive, the links would lead to that of the run before. */
+void fortap_export_unlink(const char *store, const char *wanted_prefix, int64_t rank) {
+  static const char *const ends[][2] = {{"MetaData-", ".json"}, {"ArchiveMetaData-", ".json"}, {"", ".nc"}};
+  char link[8192], target[4], suffix[32] = "";
+  if (rank >= 0) snprintf(suffix, sizeof suffix, "_rank%lld", (long long)rank);
+  for (size_t i = 0; i < sizeof ends / sizeof *ends; i++) {
+    snprintf(link, sizeof link, "%s/%s%s%s%s", store, ends[i][0], *wanted_prefix ? wanted_prefix : "capture", suffix, ends[i][1]);
+    if (readlink(link, target, sizeof target) == sizeof target && memcmp(target, "run-", sizeof target) == 0) unlink(link);
+  }
 }
 
 /* Whether the file that is named as for a link can grow by so much. Neither library survives a
@@ -185,7 +197,7 @@ static const char *open_sink(const fortap_sink *wanted) {
   if (!problem) IN_LIBRARY(problem = wanted->open(run.bytes, prefix.bytes));
   if ((declined = problem == fortap_export_declined) || problem) return declined ? NULL : problem;
   sink = wanted;
-  atexit(fortap_finish); /* the library has just arranged to shut down at exit, and this runs before */
+  atexit(fortap_store_close); /* the library has just arranged to shut down at exit, and this runs before */
   return fortap_export_line((fortap_string){early_lines.bytes, early_lines.length});
 }
 

@@ -1,5 +1,5 @@
 /* The two files that a process appends to. The format is in docs/format.md. */
-#include "fortap.h"
+#include "run.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -66,6 +66,19 @@ int fortap_files_hold(fortap_files *files, const char *stem) {
   return EWOULDBLOCK;
 }
 
+/* Opens the files that another copy of the runtime made for this process. */
+int fortap_files_join(fortap_files *files, const char *store, const char *name) {
+  fortap_text_add(&files->stem, store);
+  fortap_text_add(&files->stem, "/");
+  fortap_text_add(&files->stem, name);
+  size_t length = files->stem.length;
+  fortap_text_add(&files->stem, ".index");
+  if (files->stem.failed) return ENOMEM;
+  if ((files->index = open(files->stem.bytes, O_WRONLY | O_CLOEXEC)) < 0) return errno;
+  fortap_text_cut(&files->stem, length);
+  return open_data(files, true);
+}
+
 /* Goes on with the files that are held, after the part of the index that is to stay. */
 int fortap_files_continue(fortap_files *files, uint64_t index_size, uint32_t index_crc) {
   int error = open_data(files, true);
@@ -110,9 +123,11 @@ void fortap_files_close(fortap_files *files) {
 }
 
 void fortap_add_layout(fortap_text *line, const fortap_array *array) {
+  int64_t lower[FORTAP_MAX_RANK]; /* as LBOUND has them, even for a pointer that was never set */
+  for (int d = 0; d < array->rank; d++) lower[d] = array->extent[d] ? array->lower[d] : 1;
   fortap_text_number(line, ",\"size\":", (int64_t)array->element_size);
   fortap_text_list(line, ",\"shape\":[", array->extent, array->rank);
-  fortap_text_list(line, ",\"lower\":[", array->lower, array->rank);
+  fortap_text_list(line, ",\"lower\":[", lower, array->rank);
 }
 
 /* A value of metadata. */

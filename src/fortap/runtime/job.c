@@ -1,5 +1,5 @@
 /* Finds the process's rank and its run's directory, without MPI and without communication. */
-#include "fortap.h"
+#include "run.h"
 
 #include <dirent.h>
 #include <errno.h>
@@ -87,14 +87,26 @@ static int make_directories(const char *directory) {
   return 0;
 }
 
+static bool is_empty(const char *path) {
+  int entries = 0;
+  DIR *directory = opendir(path);
+  if (!directory) return false;
+  while (entries < 3 && readdir(directory)) entries++;
+  closedir(directory);
+  return entries < 3;
+}
+
+/* Less an empty one at the end, which is only reserved: the next to start a run takes its place. */
 long long fortap_job_last_run(const char *store) {
+  char path[PATH + NAME];
   long long last = 0;
   DIR *directory = opendir(store);
   for (struct dirent *entry; directory && (entry = readdir(directory));)
     if (strncmp(entry->d_name, "run-", 4) == 0 && number_in(entry->d_name + 4) > last)
       last = number_in(entry->d_name + 4);
   if (directory) closedir(directory);
-  return last;
+  snprintf(path, sizeof path, "%.4000s/run-%lld", store, last);
+  return last - (last && is_empty(path));
 }
 
 /* Parts of the identity are secrets. */
@@ -116,47 +128,58 @@ bool fortap_job_has_run(const fortap_job *job, const char *store, long long numb
   return job->rank >= 0 && access(path, F_OK) == 0;
 }
 
+/* The newest, up to `last`; 0 if there is none. */
+static long long run_of_job(const fortap_job *job, const char *store, long long last) {
+  while (job->rank >= 0 && last > 0 && !fortap_job_has_run(job, store, last)) last--;
+  return job->rank >= 0 ? last : 0;
+}
+
+/* For a process that cannot make its files yet: an empty run, which readers do not pass over for an
+   older one. Adds its path to `reserved`. A job that has begun to write needs none. */
+void fortap_job_reserve(const fortap_job *job, const char *store, fortap_text *reserved) {
+  char path[PATH + NAME];
+  if (make_directories(store)) return;
+  long long last = fortap_job_last_run(store), begun = run_of_job(job, store, last);
+  snprintf(path, sizeof path, "%s/run-%lld/rank-%lld.index", store, begun, (long long)job->rank);
+  if (begun && access(path, F_OK)) return;
+  snprintf(path, sizeof path, "%s/run-%lld", store, last + 1);
+  if (mkdir(path, 0777) == 0 || errno == EEXIST) fortap_text_add(reserved, path);
+}
+
 static int create(int store, const char *name) {
   return openat(store, name, O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
 }
 
-/* Other ranks must never see a run without its job file, so it is made aside and renamed. */
-static int publish_run(int store, const char *run, const fortap_job *job) {
+/* Others must never see a run without its first file, so it is made aside and renamed. That file is
+   the job's, or in a serial run the process's own. */
+static int publish_run(int store, const char *run, const fortap_job *job, const char *suffix) {
   char draft[NAME], name[2 * NAME];
   struct timespec now;
   clock_gettime(CLOCK_REALTIME, &now);
   snprintf(draft, sizeof draft, ".new-%lld-%ld-%ld", (long long)job->rank, (long)getpid(), now.tv_nsec);
   if (mkdirat(store, draft, 0777)) return errno;
-  job_file(name, draft, job);
+  if (job->rank >= 0) job_file(name, draft, job);
+  else snprintf(name, sizeof name, "%s/rank-0%.20s", draft, suffix);
   int file = create(store, name);
   if (file >= 0 && close(file) == 0 && renameat(store, draft, store, run) == 0) return 0;
   int error = errno;
   unlinkat(store, name, 0);
   unlinkat(store, draft, AT_REMOVEDIR);
-  return error == ENOTEMPTY ? EEXIST : error;
+  return error == ENOTEMPTY || error == ENOTDIR ? EEXIST : error;
 }
 
-static int claim_in(int store, long long last, const fortap_job *job, const char *suffix, char *stem) {
+static int claim_in(int store, long long last, long long begun, const fortap_job *job, const char *suffix, char *stem) {
   char run[NAME], name[2 * NAME];
   bool parallel = job->rank >= 0;
-  long long number = last;
-  for (; parallel && number > 0; number--) { /* the newest run of this job */
+  for (long long number = begun ? begun : ++last;; number = ++last, begun = 0) {
     snprintf(run, sizeof run, "run-%lld", number);
+    int error = begun ? 0 : publish_run(store, run, job, suffix);
+    if (error && error != EEXIST) return -error;
     job_file(name, run, job);
-    if (faccessat(store, name, F_OK, 0) == 0) break;
-  }
-  if (!parallel || number == 0) number = last + 1;
-  for (;; number = ++last) {
-    snprintf(run, sizeof run, "run-%lld", number);
-    if (number >= last) {
-      int error = parallel ? publish_run(store, run, job) : mkdirat(store, run, 0777) ? errno : 0;
-      if (error && error != EEXIST) return -error;
-      job_file(name, run, job);
-      if (error && (!parallel || faccessat(store, name, F_OK, 0))) continue;
-    }
+    if (error && (!parallel || faccessat(store, name, F_OK, 0))) continue;
     snprintf(stem, 2 * NAME, "%s/rank-%lld", run, parallel ? (long long)job->rank : 0);
     snprintf(name, sizeof name, "%.150s%.20s", stem, suffix);
-    int index = create(store, name);
+    int index = parallel ? create(store, name) : openat(store, name, O_RDWR | O_CLOEXEC);
     if (index >= 0 || errno != EEXIST) return index >= 0 ? index : -errno;
   }
 }
@@ -169,7 +192,8 @@ int fortap_job_claim(const fortap_job *job, const char *store, const char *suffi
   if (error) return -error;
   int directory = open(store, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
   if (directory < 0) return -errno;
-  int index = claim_in(directory, fortap_job_last_run(store), job, suffix, name);
+  long long last = fortap_job_last_run(store);
+  int index = claim_in(directory, last, run_of_job(job, store, last), job, suffix, name);
   close(directory);
   if (index >= 0) fortap_text_add(stem, name);
   return index;

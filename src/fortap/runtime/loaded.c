@@ -1,6 +1,7 @@
 /* The program and its libraries, as the loader has them: their symbols, and the tables through
    which they call the C library. Changing those tables takes no flag at the link. */
-#include "fortap.h"
+#include "device.h"
+#include "run.h"
 
 #if defined(__linux__) && defined(__LP64__)
 #include <dlfcn.h>
@@ -124,8 +125,70 @@ static int call_in(struct dl_phdr_info *object, size_t size, void *prefix) {
 
 /* Calls every exported procedure whose name starts so. */
 void fortap_call_all(const char *prefix) { dl_iterate_phdr(call_in, (void *)prefix); }
+
+typedef struct {
+  uintptr_t address;
+  tables found;
+  int position;
+} search;
+
+static int find_holder(struct dl_phdr_info *object, size_t size, void *data) {
+  (void)size;
+  search *wanted = data;
+  for (const Elf64_Phdr *part = object->dlpi_phdr; part < object->dlpi_phdr + object->dlpi_phnum; part++)
+    if (part->p_type == PT_LOAD && wanted->address - (object->dlpi_addr + part->p_vaddr) < part->p_memsz) {
+      wanted->found = tables_of(object);
+      return 1;
+    }
+  wanted->position++;
+  return 0;
+}
+
+/* Of the names that the object which holds `address` exports, those that start so. True if it is the program. */
+bool fortap_each_own_symbol(const void *address, const char *prefix, void (*use)(const char *name, bool in_program)) {
+  search own = {.address = (uintptr_t)address};
+  dl_iterate_phdr(find_holder, &own);
+  for (size_t i = 0; i < own.found.symbol_count; i++) {
+    const char *name = own.found.names + own.found.symbols[i].st_name;
+    if (own.found.symbols[i].st_shndx != SHN_UNDEF && starts_with(name, prefix)) use(name, own.position == 0);
+  }
+  return own.position == 0;
+}
+
+static int imports(struct dl_phdr_info *object, size_t size, void *prefix) {
+  (void)size;
+  tables found = tables_of(object);
+  for (int t = 0; t < 2; t++)
+    for (const Elf64_Rela *use = found.uses[t]; use < found.end[t]; use++) {
+      const Elf64_Sym *symbol = found.symbols + ELF64_R_SYM(use->r_info);
+      if (ELF64_R_SYM(use->r_info) && symbol->st_shndx == SHN_UNDEF && starts_with(found.names + symbol->st_name, prefix)) return 1;
+    }
+  return 0;
+}
+
+static int count_loads(struct dl_phdr_info *object, size_t size, void *count) {
+  (void)size;
+  *(uint64_t *)count = object->dlpi_adds;
+  return 1;
+}
+
+/* Grows with each library that is loaded. */
+uint64_t fortap_load_count(void) {
+  uint64_t count = 0;
+  dl_iterate_phdr(count_loads, &count);
+  return count;
+}
+
+/* Whether any object calls a function of another whose name starts so. */
+bool fortap_is_imported(const char *prefix) { return dl_iterate_phdr(imports, (void *)prefix); }
 #else
 bool fortap_redirect(const char *name, fortap_procedure target, void *next, bool only_fortran) { return false; }
 
 void fortap_call_all(const char *prefix) {}
+
+bool fortap_each_own_symbol(const void *address, const char *prefix, void (*use)(const char *, bool)) { return true; }
+
+uint64_t fortap_load_count(void) { return 1; }
+
+bool fortap_is_imported(const char *prefix) { return true; }
 #endif
