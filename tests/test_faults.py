@@ -3,6 +3,7 @@
 import contextlib
 import ctypes
 import io
+import itertools
 import os
 import re
 import resource
@@ -15,7 +16,7 @@ import traceback
 
 import numpy as np
 import pytest
-from conftest import FC, SERIALBOX, Project
+from conftest import FC, ROOT, SERIALBOX, Project
 from trials import capped, command, damaged, files_in, replaced, trials
 
 import fortap
@@ -136,13 +137,14 @@ def test_a_kill_at_any_moment_loses_no_call_that_returned(project, writer, kind)
         done = killed(project, writer(kind), choose)
         try:
             store = load_store(str(capture))
-            assert store.problems and whole_calls(store)[:done] == list(range(1, done + 1))
         except fortap.FortapError:
             assert not done
+        else:
+            assert store.problems and whole_calls(store)[:done] == list(range(1, done + 1))
 
 
 def no_room(size):
-    """A limit on each file stands in for a full disk, as mounting one needs privileges."""
+    """A limit on each file, which the runtime foresees. For writes that do fail, see `failing`."""
 
     def limit():
         signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
@@ -163,10 +165,7 @@ def finished(project, *words, **options):
     return messages
 
 
-def check_what_fitted(capture, messages, count):
-    if "warning" not in messages:
-        assert whole_calls(load_store(str(capture))) == list(range(1, count + 1))
-        return
+def check_what_fitted(capture, messages):
     assert messages.count("warning") == 1
     try:
         store = load_store(str(capture))
@@ -188,7 +187,76 @@ def test_a_full_disk_keeps_what_fitted_and_the_program_goes_on(project, writer, 
         )
         messages = finished(project, writer(kind), 1, 26, preexec_fn=no_room(size))
         assert "too large" in messages
-        check_what_fitted(capture, messages, 26)
+        check_what_fitted(capture, messages)
+
+
+@pytest.fixture(scope="module")
+def failing(tmp_path_factory):
+    """Gives the environment for one of the faults of failing_writes.c."""
+    library = tmp_path_factory.mktemp("failing") / "failing.so"
+    source = ROOT / "tests/failing_writes.c"
+    subprocess.run(["cc", "-shared", "-fPIC", source, "-o", library], check=True)
+    return lambda fault: os.environ | {"LD_PRELOAD": str(library), "FAULT": fault}
+
+
+def after_each_failed_write(project, failing, *words):
+    """Fails each write in turn, and gives what is left. Space that comes back must hide nothing."""
+    files = set()
+    for number in itertools.count():
+        for fault in ("once", "full"):
+            shutil.rmtree(project.path / "capture", ignore_errors=True)
+            messages = finished(project, *words, env=failing(f"{fault} {number}"))
+            if "fault in" not in messages:
+                assert files == {".data", ".index"} and "warning" not in messages
+                return
+            files.update(re.findall(r"fault in (\S+)", messages))
+            assert messages.count("warning") == 1 and "No space left" in messages
+            store = load_store(str(project.path / "capture"))
+            kept = re.search(r"kept: (\d+)", messages)
+            assert store.problems and (not kept or int(kept[1]) == len(store.savepoints))
+            yield store
+
+
+@pytest.mark.parametrize("kind", ["native", "ser"])
+def test_no_write_fails_unnoticed_and_a_short_one_is_no_failure(project, writer, failing, kind):
+    stores = after_each_failed_write(project, failing, writer(kind), 24, 26)
+    kept = {tuple(whole_calls(store)) for store in stores}
+    assert kept == {(), (24,), (24, 25), (24, 25, 26)}
+    assert "warning" not in finished(project, writer(kind), 24, 26, env=failing("short"))
+    assert whole_calls(project.open()) == [24, 25, 26]
+
+
+SIDE_BY_SIDE = """
+    module m
+      type pair
+        integer :: up, down
+      end type
+    contains
+      subroutine s(first, pairs)
+        integer, intent(in) :: first
+        type(pair), intent(in) :: pairs(:)
+        print *, first + pairs(1)%up + pairs(1)%down
+      end subroutine
+    end module
+    use m
+    type(pair), save :: pairs(2**18)
+    do i = 1, size(pairs)
+      pairs(i) = pair(i, -i)
+    end do
+    call s(1, pairs)
+    end
+"""
+
+
+def test_no_write_fails_unnoticed_for_components_that_go_side_by_side(project, failing):
+    project.build(SIDE_BY_SIDE, "--routine s")
+    counts, up = set(), np.arange(1, 2**18 + 1)
+    for store in after_each_failed_write(project, failing, "./program", 1, 1):
+        counts.add(len(store.savepoints))
+        for point in store.select("s_in"):
+            assert point["first"] == 1 and (point["pairs%up"] == up).all()
+            assert (point["pairs%down"] == -up).all()
+    assert counts == {0, 1, 2}
 
 
 @pytest.mark.parametrize("kind", ["native", "ser", "memory", *LIBRARIES])
@@ -241,14 +309,19 @@ def test_appending_does_not_hide_an_earlier_fault(project, writer):
 def test_damage_to_any_file_is_never_read_as_right(project, writer, kind):
     finished(project, writer(kind), 1, 4)
     paths = [path for path in files_in(project.path) if path.stat().st_size]
+    assert whole_calls(project.open()) == [1, 2, 3, 4]
+    outcomes = set()
     for choose in trials(100):
         path = choose.choice(paths)
         with replaced(path, damaged(path.read_bytes(), choose)), capped():
             try:
                 store = load_store(str(project.path / "capture"))
                 assert whole_calls(store) == [1, 2, 3, 4] or store.problems
+                outcomes.add("read")
             except fortap.FortapError as error:
                 assert error.where or "has no field 'k'" in error.cause
+                outcomes.add("refused")
+    assert outcomes == {"read", "refused"}
 
 
 def test_a_profile_survives_kills_a_full_disk_and_rivals(project, writer):
@@ -386,6 +459,7 @@ def test_a_flipped_bit_in_an_arrays_metadata_never_moves_an_element(project):
     options = {"layout": "sections", "distribution": "CYCLIC(2),BLOCK", "processors": (2, 3)}
     fortap.create_array(project.path / "A", values, **options)
     path = project.path / "A.metadata"
+    assert np.array_equal(fortap.open_array(project.path / "A"), values)
     for choose in trials(200):
         with replaced(path, damaged(path.read_bytes(), choose)), capped():
             try:
