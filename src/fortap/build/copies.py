@@ -14,8 +14,9 @@ PATH_OPTIONS = ("-I", "-L", "-isystem", "-idirafter", "-iquote", "-include")
 _PORTABLE = re.compile(
     r"-([DUIlL]$|isystem$|idirafter$|iquote$|include$|O\w*$|g\w?$|std=\w+$|(no)?[cf]pp$|pthread$|w$"
     r"|[ri][48]$|(?:q|no-)?openmp$|x(?:Host|CORE-\w+)$|fp-model=\w+$|[KM][a-z]+(=\w+)?$"
-    r"|[fm](?!plugin|pass-plugin|profile|dump|opt-info|use-ld|preprocessed|syntax|odule|llvm|mlir"
-    r"|intrinsic-modules|diagnostics|test-coverage)[\w=,.+-]+$)"
+    r"|[fm](?!.*plugin|.*profile|dump|opt-info|use-ld|preprocessed|syntax|odule|llvm|mlir"
+    r"|intrinsic-modules|diagnostics|test-coverage|pre-include|compare-debug|self-test|.*[=,]-)"
+    r"[\w=,.+-]+$)"
 )
 _NEWER_INTRINSIC = re.compile(
     r"\b(a(?:cos|sin|tan)h|bessel_\w+|b[gl][et]|d?shift[alr]|erfc?(?:_scaled)?|findloc|(?:log_)?gamma"
@@ -23,6 +24,7 @@ _NEWER_INTRINSIC = re.compile(
     r"|execute_command_line|get_command\w*|get_environment_variable|command_argument_count"
     r"|rank|reduce|co_\w+|move_alloc|new_line|is_iostat_\w+)\s*\("
 )
+ORIGIN = "--source="  # among the recorded flags: the file that they were given for
 _DEPENDENCY_OPTIONS = ("-MD", "-MMD", "-MP")
 
 

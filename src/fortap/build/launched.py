@@ -1,5 +1,7 @@
 """The launcher's slow path: commands that compile a file which needs edits, or that link."""
 
+import contextlib
+import io
 import os
 import re
 import subprocess
@@ -15,10 +17,11 @@ from fortap.build.link_check import check_inputs, check_output
 from fortap.build.linking import libraries_of, library_files, link_inputs, symbols_in, tie_together
 from fortap.build.manifest import Manifest
 from fortap.build.planning import program_for
+from fortap.build.plans import check_plans, plan_of
 from fortap.build.provenance import Input, inputs_in, manifest_of
 from fortap.build.receipts import Receipt, append, append_to_objects, receipts_for
 from fortap.build.rewriting import Rewritten, rewrite_all
-from fortap.build.roster import Roster, may_hold_target
+from fortap.build.roster import Roster, may_hold_target, roster_for
 from fortap.build.runtime import Runtime, runtime_for, sources_digest
 from fortap.capture.frontends.stencil.planning import Planner, stencil_warnings
 from fortap.capture.instrument import Build, Duties
@@ -26,9 +29,10 @@ from fortap.capture.targets import Refused, planned_in, warnings_for
 from fortap.errors import FortapError, say
 from fortap.memory.selection import is_excluded
 from fortap.model.program import Program
+from fortap.model.sources import find_files, is_compilable
 from fortap.model.types import Types
 from fortap.model.usage import Analysis
-from fortap.settings import Settings
+from fortap.settings import Settings, find_config, read_config
 from fortap.source.flags import Flags
 from fortap.source.search import may_have_directives, may_have_stencils, may_use_out_of_core
 
@@ -98,6 +102,17 @@ def _rewrite(
     return rewrite_all(duties, analysis.types, settings, build)
 
 
+def _plan_again(command: Command, settings: Settings | None) -> dict[str, str]:
+    """In the directory where the command ran, and without repeating its warnings."""
+    if settings is None:
+        paths = (find_config(start) for start in (".", *map(os.path.dirname, command.sources)))
+        settings = read_config(path) if (path := next(filter(None, paths), None)) else Settings()
+    with contextlib.redirect_stderr(io.StringIO()):
+        program = program_for(command, settings, roster := roster_for(command, settings))
+        rewritten = _rewrite(command, command.sources, program, settings, roster, False)
+    return {path: result.plan for path, result in rewritten.items()}
+
+
 def compile_and_link(
     command: Command,
     candidates: list[str],
@@ -115,6 +130,9 @@ def compile_and_link(
     rewritten = (
         _rewrite(command, candidates, program, settings, roster, out_of_core) if settings else {}
     )
+    for path, result in rewritten.items():
+        if result.plan and path in receipts:
+            receipts[path] = receipts[path]._replace(plan=plan_of(result.plan, program))
     with tempfile.TemporaryDirectory(prefix="fortap-") as scratch:
         copies = {
             path: write_copy(Path(scratch, str(number)), path, result.text)
@@ -150,11 +168,14 @@ def _link(
     inputs = [*(Input(receipt, "") for receipt in receipts.values()), *inputs_in(files)]
 
     def manifest() -> Manifest:
-        return manifest_of(inputs, library_files(libraries_of(command), program.compiler))
+        tree = find_files(settings.source if settings else (), is_compilable)
+        return manifest_of(inputs, library_files(libraries_of(command), program.compiler), tree)
 
     try:
         if command.value("-shared") is None:  # a library is checked with each program that uses it
             check_inputs(defined, program, settings, _plan_id(settings) if settings else "", output)
+            compiled = [each.receipt for each in inputs if each.receipt]
+            check_plans(compiled, lambda earlier: _plan_again(earlier, settings))
         added = [
             *tie_together(command, linked, defined, scratch, manifest),
             *_runtime(program, settings, linked.undefined).libs,

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from fortap import cache
 from fortap.build.copies import portable_flags
-from fortap.model.index import Summary
+from fortap.model.index import Summary, global_names
 from fortap.source.compiler import Compiler, execute
 from fortap.source.flags import arguments
 
@@ -29,9 +29,8 @@ class Unit(NamedTuple):
 
     path: str
     digest: str  # of its code, its flags, its compiler and the libraries' modules that it uses
-    flags: Sequence[str] = ()  # those with which to compile it again
-    modules: Sequence[str] = ()  # that it defines
-    blocks: Sequence[str] = ()  # the COMMON blocks that its BLOCK DATA initialises
+    flags: Sequence[str] | None = None  # those with which to compile it again, if known
+    defines: Sequence[str] = ()  # modules, external routines, and /blocks/ that it initialises
 
 
 class Manifest(NamedTuple):
@@ -39,11 +38,15 @@ class Manifest(NamedTuple):
     units: Sequence[Unit] = ()
     binaries: Sequence[str] = ()  # digests of libraries, and of objects of unknown origin
     folder: str = ""  # in which the program was linked
+    unused: Sequence[str] = ()  # the sources in the tree that it was not built from
 
     def encoded(self) -> str:
-        flags = {words: n for n, words in enumerate({tuple(u.flags): 0 for u in self.units})}
-        units = [unit._replace(flags=flags[tuple(unit.flags)]) for unit in self.units]  # type: ignore[arg-type]
-        text = json.dumps([list(flags), units, self.binaries, self.folder], separators=(",", ":"))
+        flags: dict[tuple[str, ...], int] = {}
+        units = [
+            (path, digest, None if w is None else flags.setdefault(tuple(w), len(flags)), defines)
+            for path, digest, w, defines in self.units
+        ]
+        text = json.dumps([list(flags), units, *self[2:]], separators=(",", ":"))
         return base64.b64encode(zlib.compress(text.encode())).decode()
 
 
@@ -54,18 +57,21 @@ def program_digest(units: Iterable[Unit], binaries: Iterable[str]) -> str:
 def decoded_manifest(text: str) -> Manifest:
     """Empty if the text is none that this version wrote."""
 
+    def string(item: object) -> str:
+        return os.fsdecode(os.fsencode(str(item)).replace(b"\0", b""))
+
     def strings(items: Iterable[object]) -> list[str]:
-        return [str(item).replace("\0", "") for item in items]
+        return list(map(string, items))
 
     try:
         data = zlib.decompressobj().decompress(base64.b64decode(text), _MOST_BYTES)
-        flags, rows, binaries, folder = json.loads(data)
+        flags, rows, binaries, folder, unused = json.loads(data)
         tables = list(map(strings, flags))
         units = [
-            Unit(strings([path])[0], str(digest), tables[number], strings(modules), strings(blocks))
-            for path, digest, number, modules, blocks in rows
+            Unit(string(path), str(digest), None if n is None else tables[n], strings(defines))
+            for path, digest, n, defines in rows
         ]
-        return Manifest("", units, strings(binaries), strings([folder])[0])
+        return Manifest("", units, strings(binaries), string(folder), strings(unused))
     except (ValueError, TypeError, LookupError, RecursionError, zlib.error):
         return Manifest()
 
@@ -95,9 +101,8 @@ def fortran_unit(
     outside = sorted({name for name, _ in summary.uses if name not in own_modules})
     files = filter(None, (module_file(name, folders) for name in outside))
     digest = cache.digest(summary.digest, _code_flags(words, compiler), *map(cache.content, files))
-    modules = [d.name for d in summary.definitions if d.kind in ("module", "submodule")]
-    blocks = [d.name for d in summary.definitions if d.kind == "common"]
-    return Unit(summary.origin, digest[:16], portable_flags(words), modules, blocks)
+    path = os.path.realpath(summary.path)
+    return Unit(path, digest[:16], portable_flags(words), global_names(summary))
 
 
 def c_unit(path: str, words: Sequence[str], compiler: Compiler) -> tuple[Unit, list[str]]:

@@ -31,6 +31,16 @@ from fortap.source.flags import arguments
 LINK_ONLY = re.compile(r"-[lL]|-Wl,|-Xlinker|$")
 
 
+def _for_compiling(words: Sequence[str]) -> list[str]:
+    """The compiler runs in the objects' folder, which keeps module files out of the user's."""
+    return [
+        word
+        for option, value, spelled in arguments(words)
+        if not LINK_ONLY.match(option) and option not in ("-J", "-module")
+        for word in (spelled_absolute(option, value) if option in PATH_OPTIONS else spelled)
+    ]
+
+
 @dataclass
 class Objects:
     """An object that is in the folder already is kept, if all that went into it is the same."""
@@ -41,21 +51,16 @@ class Objects:
     folder: Path
     backend: str = "native"
     more_flags: Callable[[str], list[str]] = field(default=lambda path: [])  # for each file
+    file_flags: Mapping[str, Sequence[str]] = field(default_factory=dict)  # in place of `fflags`
 
     def __post_init__(self) -> None:
         self.runtime = runtime_for(self.program.compiler, self.backend)
         self.summaries = {summary.path: summary for summary in self.program.index}
         self.made: dict[str, str] = {}  # the object of each source
         self.c_units: dict[str, tuple[Unit, list[str]]] = {}  # and the files that each reads
+        self._units: dict[str, Unit] = {}
         self._forget_lost_modules()
-        # Compiling in the folder keeps module files out of the user's directory, and their
-        # stale ones out of this build.
-        self.compile_flags = [
-            word
-            for option, value, words in arguments(self.fflags)
-            if not LINK_ONLY.match(option) and option not in ("-J", "-module")
-            for word in (spelled_absolute(option, value) if option in PATH_OPTIONS else words)
-        ]
+        self.compile_flags = _for_compiling(self.fflags)
 
     def _forget_lost_modules(self) -> None:
         known = {re.sub(":", "@", key) for key in self.program.module_paths}
@@ -69,9 +74,16 @@ class Objects:
             path
         }
 
+    def flags_of(self, path: str) -> list[str]:
+        """For a source in Fortran or C."""
+        if path in self.file_flags:
+            return _for_compiling(self.file_flags[path])
+        return self.c_flags if path.endswith(".c") else self.compile_flags
+
     def own_flags(self, path: str) -> list[str]:
-        needs_cpp = self.summaries[path].preprocessed and not self.program.flags.preprocesses(path)
-        lifted = standard_flags(self.fflags, path, self.program) if path in self.rewritten else []
+        flags, words = self.program.flags_of(path), self.flags_of(path)
+        needs_cpp = self.summaries[path].preprocessed and not flags.preprocesses(path)
+        lifted = standard_flags(words, path, self.program) if path in self.rewritten else []
         return ["-cpp", *lifted] if needs_cpp else lifted
 
     def object_of(self, path: str) -> str:
@@ -83,15 +95,26 @@ class Objects:
             stems = [f"{key.replace(':', '@')}.smod", f"{key.replace(':', '-')}.mod"]
         return cache.digest(*(cache.content(f"{self.folder}/{stem}") for stem in stems))
 
+    def module_folders(self, path: str) -> list[str]:
+        """Where the compiler looks for a library's modules."""
+        given = map(os.path.abspath, self.program.flags_of(path).include_dirs)
+        home = os.path.dirname(os.path.abspath(path))
+        return [home, *given, *self.program.compiler.own_include_dirs()]
+
     def unit(self, path: str) -> Unit:
-        folders = [os.path.dirname(os.path.abspath(path)), *self.program.flags.include_dirs]
-        compiler, own = self.program.compiler, self.program.module_paths
-        folders += compiler.own_include_dirs()
-        return fortran_unit(self.summaries[path], self.fflags, compiler, folders, own)
+        if path not in self._units:
+            self._units[path] = fortran_unit(
+                self.summaries[path],
+                self.flags_of(path),
+                self.program.compiler,
+                self.module_folders(path),
+                self.program.module_paths,
+            )
+        return self._units[path]
 
     def _compile(self, summary: Summary) -> None:
         path, target = os.path.abspath(summary.path), self.object_of(summary.path)
-        options = [home_flag(path), *self.compile_flags, *self.runtime.fflags]
+        options = [home_flag(path), *self.flags_of(summary.path), *self.runtime.fflags]
         options += [*self.own_flags(summary.path), *self.more_flags(summary.path)]
         text = self.rewritten.get(summary.path)
         stamp, unit = Path(f"{target}.from"), self.unit(summary.path)
@@ -162,9 +185,9 @@ class Objects:
         return [*flags.macros, *flags.others, *(f"-I{d}" for d in flags.include_dirs)]
 
     def compile_c(self, path: str) -> str:
-        target = self.object_of(path)
-        self.c_units[path] = c_unit(path, self.c_flags, c_compiler())
-        command = [*c_compiler().command, *self.c_flags, "-c", os.path.abspath(path), "-o", target]
+        target, flags = self.object_of(path), self.flags_of(path)
+        self.c_units[path] = c_unit(path, flags, c_compiler())
+        command = [*c_compiler().command, *flags, "-c", os.path.abspath(path), "-o", target]
         check(execute(command), "compiling failed", Location(path))
         return target
 

@@ -78,7 +78,7 @@ def _make_roster(program: Program, settings: Settings) -> Roster:
     homes = [owner.path for owner in owners] + program.mains
     for unit in {owner.unit for owner in owners}:
         homes += program.files_defining("module", unit) + program.files_defining("routine", unit)
-    read = {i.path for source in program.files_read for i in set(source.listing.inclusions)}
+    read = program.paths_read
     unknown = {request.rpartition("::")[2] for request, found in defined.items() if not found}
     return Roster(
         frozenset((owner.kind, owner.name) for owner in owners),

@@ -8,10 +8,11 @@ import marshal
 import os
 import zlib
 from collections.abc import Iterator, Mapping, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from fortap import cache
 from fortap.build.command import Command
+from fortap.build.roster import earlier_macros
 from fortap.errors import FortapError
 from fortap.source.text import reachable_texts
 
@@ -21,6 +22,14 @@ ELF = b"\x7fELF"
 Checksums = tuple[tuple[str, int | None], ...]  # None: there is no such file
 
 
+class Plan(NamedTuple):
+    """Of the captured routines in one file."""
+
+    digest: str
+    rests_on: tuple[tuple[str, tuple[int, ...]], ...]  # the files read for it, and their signatures
+    missed: frozenset[str]  # the names that no file defined
+
+
 class Receipt(NamedTuple):
     source: str
     folder: str  # in which the compiler ran
@@ -28,8 +37,9 @@ class Receipt(NamedTuple):
     compiler_signatures: tuple[tuple[int, ...], ...]
     options: tuple[str, ...]
     read: Checksums  # taken before the compiler read them
+    earlier: tuple[str, ...]  # the macros of a separate preprocessing step
     made_at: int = 0  # by the file system's clock; 0 while the command is still to run
-    plan: tuple[object, ...] = ()  # see plans.py
+    plan: tuple[Any, ...] = ()  # the fields of a Plan
 
 
 def checksum(path: str) -> int | None:
@@ -63,7 +73,8 @@ def receipts_for(command: Command) -> dict[str, Receipt]:
         except FortapError:
             continue  # the link then knows the object only by its bytes
         read = tuple((os.path.abspath(name), checksum(name)) for name in names)
-        found[path] = Receipt(os.path.abspath(path), *common, read)
+        earlier = earlier_macros(path, command.flags)
+        found[path] = Receipt(os.path.abspath(path), *common, read, earlier)
     return found
 
 

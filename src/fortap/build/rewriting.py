@@ -4,9 +4,12 @@ A pass is imported only if it runs: the launcher starts once for each file.
 """
 
 import os
-from collections.abc import Mapping
+import re
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
+from fortap import cache
+from fortap.build.copies import ORIGIN
 from fortap.capture import symbols
 from fortap.capture.frontends.ser.calls import Options
 from fortap.capture.frontends.ser.expand import expand
@@ -22,8 +25,10 @@ from fortap.rewrite.render import render
 from fortap.rewrite.speller import export_code
 from fortap.settings import Settings
 from fortap.source.file import SourceFile
+from fortap.source.text import original_of
 from fortap.source.verbatim import mentions_ser
 
+_PLAN_COMMAND = re.compile(r"""\s*call fortap\w*_plan\(['"](.*)['"]\)$""")
 _PARALLEL_FROM = 16
 _MOST_WARNINGS = 10
 
@@ -31,6 +36,7 @@ _MOST_WARNINGS = 10
 class Rewritten(NamedTuple):
     text: bytes
     symbols: list[str]  # of the generated procedures
+    plan: str = ""  # a digest of what its routines capture
 
 
 _inherited: tuple[Mapping[str, Duties | None], Types, Settings, Build]  # by forked workers
@@ -68,10 +74,19 @@ def _rewrite(path: str) -> tuple[Rewritten | None, list[str]]:
 
         omissions = list(map(str, add_memory(changes, path, types, settings).omissions))
     if (own := duties[path]) is not None:
-        add_capture(changes, path, own, types, settings, build)
+        origin = original_of(path, types.program.source(path).listing.root.text)
+        recorded = build._replace(fflags=[*build.fflags, ORIGIN + origin])
+        add_capture(changes, path, own, types, settings, recorded)
     elif not changes.touched:
         return None, omissions
     return _rendered(types.program.source(path), changes, settings, build), omissions
+
+
+def _plan_digest(generated: Sequence[str]) -> str:
+    """Of all that the plans tell the runtime, less what only says how the code was built."""
+    commands = (found[1] for found in map(_PLAN_COMMAND.match, generated) if found)
+    text = "".join(command.removeprefix("site ") for command in commands)
+    return text and cache.digest(re.sub(r";(?:code|fc|fflags)=[^;|]*", "", text))
 
 
 def _rendered(
@@ -102,4 +117,4 @@ def _rendered(
             "latin-1"
         )
     in_modules = (line for each in changes.in_modules.values() for line in each.in_module)
-    return Rewritten(text, symbols.defined_by([*in_modules, *external]))
+    return Rewritten(text, symbols.defined_by([*in_modules, *external]), _plan_digest(external))

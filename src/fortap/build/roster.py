@@ -46,6 +46,10 @@ def remember_preprocessing(command: Command) -> None:
         remember_built(command.sources)
 
 
+def earlier_macros(path: str, flags: Flags) -> tuple[str, ...]:
+    return cache.recall("preprocessed", os.path.abspath(path)) if flags.preprocess is False else ()
+
+
 def remember_built(paths: list[str]) -> None:
     for path in paths:
         cache.remember("built", os.path.realpath(path), (True,))
@@ -59,11 +63,8 @@ def flags_for_others(command: Command, settings: Settings | None) -> Flags:
     """The best guess at how the build reads the files that this command does not compile."""
     flags, given = command.flags, read_flags(settings.fflags if settings else ())
     first = command.sources[0] if command.sources else ""
-    earlier = (
-        cache.recall("preprocessed", os.path.abspath(first)) if flags.preprocess is False else ()
-    )
     return flags._replace(
-        macros=(*earlier, *flags.macros, *given.macros),
+        macros=(*earlier_macros(first, flags), *flags.macros, *given.macros),
         include_dirs=tuple(map(os.path.abspath, (*flags.include_dirs, *given.include_dirs))),
         others=tuple(word for word in flags.others if not word.startswith(("-O", "-m", "-fP"))),
         fixed_for=os.path.splitext(first)[1] if flags.fixed is not None else "",
@@ -72,18 +73,20 @@ def flags_for_others(command: Command, settings: Settings | None) -> Flags:
     )
 
 
+def defines_any(path: str, names: frozenset[str]) -> bool:
+    """A guess from the text, which errs towards yes."""
+    text = read_text(path).lower()
+    named = re.findall(r"(?=(?:module|subroutine|function|entry|extends)[\s&(]+(\w+))", text)
+    return not names.isdisjoint(named)
+
+
 def _is_current(roster: Roster, sources: list[str]) -> bool:
     if any(cache.signature(path) != known for path, known in roster.rests_on):
         return False
-    for path in sources:
-        if (cache.signature(path) or (0,))[0] >= roster.made_at and stem_of(
-            path
-        ) not in roster.stems:
-            text = read_text(path).lower()
-            named = re.findall(r"(?:module|subroutine|function|extends)[ \t(]+(\w+)", text)
-            if not roster.missed.isdisjoint(named):
-                return False
-    return True
+    edited = (path for path in sources if (cache.signature(path) or (0,))[0] >= roster.made_at)
+    return not any(
+        stem_of(path) not in roster.stems and defines_any(path, roster.missed) for path in edited
+    )
 
 
 def kept_roster(key: object, sources: list[str], make: Callable[[], Roster]) -> Roster:

@@ -18,7 +18,7 @@ from fortap.source.preprocess import needs_preprocessing, preprocess_together
 from fortap.source.search import declares_out_of_core
 from fortap.source.spelling import flatten, squeeze
 from fortap.source.statements import Statement
-from fortap.source.text import from_source, reachable_texts, read_text
+from fortap.source.text import reachable_texts, read_text
 
 _COMPUTED = re.compile(r"#[ \t]*include[ \t]+\w")
 _PARALLEL_FROM = 16
@@ -41,7 +41,6 @@ class Summary(NamedTuple):
     includes: list[str]
     preprocessed: bool = False
     commons: Sequence[str] = ()  # the blocks that it declares, as "/name/"
-    origin: str = ""  # its real path; for a preprocessed copy, that of the original
     digest: str = ""  # of its code, without comments and layout
     inputs: str = ""  # a digest of each file that the compiler reads for it, or looks for
     problem: FortapError | None = None  # why the file could not be read
@@ -77,22 +76,22 @@ def definitions(source: source_file.SourceFile) -> list[Definition]:
     return found
 
 
+def global_names(summary: Summary) -> list[str]:
+    """Those of which a program can have only one."""
+    return [
+        name
+        for kind, name, _ in summary.definitions
+        if kind in ("module", "submodule", "common") or (kind == "routine" and "::" not in name)
+    ]
+
+
 def rivals(index: Sequence[Summary]) -> list[set[str]]:
-    """The sets of files that define the same module or external routine."""
+    """The sets of files that define the same thing."""
     homes: dict[str, set[str]] = {}
     for summary in index:
-        for kind, name, _ in summary.definitions:
-            if kind in ("module", "common") or (kind == "routine" and "::" not in name):
-                homes.setdefault(name, set()).add(summary.path)
+        for name in global_names(summary):
+            homes.setdefault(name, set()).add(summary.path)
     return [paths for paths in homes.values() if len(paths) > 1]
-
-
-def _origin(path: str, text: str) -> str:
-    marker = re.match(r'#(?:line)? *[01] +"([^"\\]+)"', text)
-    named = from_source(marker[1]) if marker else ""
-    # CMake names the copy after the original, and the original by its full path.
-    is_copy = os.path.isabs(named) and os.path.basename(named) + "-pp." in os.path.basename(path)
-    return os.path.realpath(named if is_copy else path)
 
 
 def _summarise(path: str, compiler: Compiler, flags: Flags, preprocessed: str) -> Summary:
@@ -110,7 +109,6 @@ def _summarise(path: str, compiler: Compiler, flags: Flags, preprocessed: str) -
         sorted(listing.included - {path}),
         listing.preprocessed,
         _commons(source.statements),
-        _origin(path, listing.root.text),
         code_digest(source),
     )
     for unit in source.units:  # or a tree's statements pile up for the garbage collector
@@ -126,9 +124,7 @@ def _rough_summary(path: str, problem: FortapError) -> Summary:
     defined = [Definition("module", name, where) for name in modules] + _out_of_core(path, text)
     uses = [(name, where) for name in used]
     preprocessed = bool(re.search(r"^#", text, re.M))
-    return Summary(
-        path, defined, uses, [], preprocessed, origin=os.path.realpath(path), problem=problem
-    )
+    return Summary(path, defined, uses, [], preprocessed, problem=problem)
 
 
 def _shadows(summary: Summary, compiler: Compiler, flags: Flags) -> set[str]:

@@ -27,6 +27,8 @@ class Program:
     was_built: Callable[[str], bool] = field(default_factory=lambda: lambda path: False)
     # If a build's link decides between external routines of one name, a plan must suit them all.
     follows_rivals: bool = False
+    # For the index too, by real path: how the captured program was built.
+    recorded_flags: dict[str, Flags] = field(default_factory=dict)
     not_extending: set[str] = field(default_factory=set)  # files whose type extensions do not count
     missed: set[str] = field(default_factory=set)  # names that a new file could give more meaning
     doubts: dict[str, list[str]] = field(default_factory=dict)  # what several files define
@@ -35,10 +37,18 @@ class Program:
     _routines: dict[SourceFile, dict[str, Scope]] = field(default_factory=dict)
     _modules: dict[str, Scope | None] = field(default_factory=dict)
 
+    def flags_of(self, path: str) -> Flags:
+        recorded = self.recorded_flags
+        return recorded.get(os.path.realpath(path), self.flags) if recorded else self.flags
+
     @cached_property
     def index(self) -> list[Summary]:
         """Files that other files include are not sources of their own."""
-        everything = summaries(list(self.list_paths()), self.compiler, self.flags)
+        listed, groups = list(self.list_paths()), dict[Flags, list[str]]()
+        for path in listed:
+            groups.setdefault(self.flags_of(path), []).append(path)
+        found = {s.path: s for key in groups for s in summaries(groups[key], self.compiler, key)}
+        everything = [found[path] for path in listed]
         paths = {path for summary in everything for path in summary.includes}
         included = {os.path.realpath(path) for path in paths}
         names = {os.path.basename(path) for path in paths}
@@ -116,13 +126,14 @@ class Program:
         return self._routines[source]
 
     @property
-    def files_read(self) -> list[SourceFile]:
-        return list(self._sources.values())
+    def paths_read(self) -> set[str]:
+        """Of the sources read so far, and their includes."""
+        return {path for s in self._sources.values() for path in (s.path, *s.listing.included)}
 
     def source(self, path: str) -> SourceFile:
         real = os.path.realpath(path)
         if real not in self._sources:
-            flags = self.exact_flags.get(real, self.flags)
+            flags = self.exact_flags.get(real) or self.flags_of(path)
             source = self._sources[real] = read_source(path, self.compiler, flags)
             for unit in source.units:
                 if unit.is_module:

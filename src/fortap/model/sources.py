@@ -9,6 +9,10 @@ from fortap.source.flags import FORTRAN_SUFFIXES, is_fortran
 OUTPUT_MARK = ".fortap-output"  # in a directory of rewritten sources, which searches pass over
 
 
+def is_compilable(path: str) -> bool:
+    return is_fortran(path) or path.endswith(".c")
+
+
 def find_files(
     sources: Sequence[str], wanted: Callable[[str], bool] = is_fortran, skip: str | None = None
 ) -> dict[str, str]:
@@ -26,7 +30,7 @@ def find_files(
         if not os.path.exists(source):
             raise FortapError("no such file or directory", "Check the path.", Location(source))
         if not os.path.isdir(source):
-            if not is_fortran(source) and not source.endswith(".c"):
+            if not is_compilable(source):
                 raise FortapError(
                     "this is not a Fortran source file",
                     f"Its name must end in one of {' '.join(sorted(FORTRAN_SUFFIXES))}. Put a "

@@ -1,41 +1,43 @@
 """Builds captured routines from their sources, with no more files than they need."""
 
 import contextlib
+import functools
 import os
 import re
 import sys
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
 
 from fortap import cache
-from fortap.build.copies import heap_flags, portable_flags
+from fortap.build.copies import ORIGIN, heap_flags
 from fortap.build.job import Job, job_for
-from fortap.build.linking import binaries_in, unit_of
-from fortap.build.manifest import Manifest, decoded_manifest, program_digest
+from fortap.build.linking import binaries_in, symbols_in, unit_of
+from fortap.build.manifest import Manifest, c_unit, decoded_manifest, program_digest
 from fortap.build.objects import LINK_ONLY, Objects
-from fortap.build.roster import was_built
 from fortap.build.runtime import SER_MODULES
 from fortap.capture.instrument import duties_for
-from fortap.capture.targets import definitions_of, doubts_of, planned_in, requested_paths
-from fortap.errors import say
+from fortap.capture.targets import definitions_of, planned_in, requested_paths
+from fortap.errors import FortapError
 from fortap.model.program import Program
 from fortap.model.scope import INTRINSIC_MODULES
-from fortap.model.sources import find_c_files, find_files
+from fortap.model.sources import find_files
 from fortap.model.usage import Analysis
 from fortap.parallel import worker_count
+from fortap.replay.candidates import check_one, check_sources, lost
 from fortap.replay.recorded import Routine, is_mpi_name
-from fortap.replay.toolchain import compiler_for, flags_for, run_paths, without_archives
+from fortap.replay.toolchain import Flagging, run_paths, without_archives
+from fortap.replay.trees import Tree
 from fortap.settings import Settings, make_settings
 from fortap.source.compiler import c_compiler, check, execute
-from fortap.source.flags import arguments, is_fortran
+from fortap.source.flags import arguments, is_fortran, read_flags
 from fortap.source.text import read_text
 from fortap.store.index import Index
 from fortap.store.origin import manifest_text
 
 DRIVER = "fortap_driver"
+_NEEDS_LIBRARY = re.compile(r"-(?:[fq]open(?:mp|acc)$|fsanitize=|pthread$)")
 _UNDEFINED = re.compile(r"undefined (?:reference to|symbol:) [`']?([\w.$]+)")
 
 
@@ -67,7 +69,8 @@ def _unbuildable(program: Program) -> set[str]:
     for summary in program.index:
         for module, _ in summary.uses:
             users.setdefault(module, set()).add(summary.path)
-    folders = (*program.flags.include_dirs, *program.compiler.own_include_dirs())
+    flags = {program.flags, *program.recorded_flags.values()}
+    folders = {*program.compiler.own_include_dirs(), *(d for f in flags for d in f.include_dirs)}
     outside = users.keys() - program.module_paths.keys() - INTRINSIC_MODULES - set(SER_MODULES)
     outside = {module for module in outside if not module.startswith("fortap_")}
     lacking = {m for m in outside if not any(os.path.isfile(f"{d}/{m}.mod") for d in folders)}
@@ -93,44 +96,70 @@ def _gone(program: Program, requests: Sequence[str]) -> dict[str, str]:
 
 
 def _plan(
-    routines: Sequence[Routine], sources: Sequence[str], words: list[str], driver: Path
+    routines: Sequence[Routine], flagging: Flagging, driver: Path
 ) -> tuple[Job, set[str], dict[str, str]]:
     """The job, the files that the routines are known to need, and the routines that are gone."""
+    sources = flagging.compilable
     settings = _settings(routines, sources)
-    job = job_for(settings, words, compiler_for(routines))
-    job.program.was_built = was_built
+    for _, name, extent in settings.extent:
+        if extent not in ("*", "*:1") and not flagging.vetter.is_expression(extent):
+            cause = f"the capture gives {name} the extent {extent!a}, which could be code"
+            raise FortapError(cause, "Capture again, with an --extent made of the routine's names.")
+    job = job_for(settings, flagging.words, flagging.compiler)
+    program, read = job.program, functools.cache(lambda w: read_flags(w, detect_directives=True))
+    program.was_built = flagging.tree.may_be_built
+    program.recorded_flags = {os.path.realpath(p): read(tuple(w)) for p, w in flagging.own.items()}
     job.names[str(driver)] = driver.name
-    job.program.not_extending = _unbuildable(job.program)
-    gone = _gone(job.program, settings.routine)
+    program.not_extending = _unbuildable(program)
+    gone = _gone(program, settings.routine)
     settings = _settings([routine for routine in routines if routine.name not in gone], sources)
     analysis = Analysis(job.types)
-    paths = requested_paths(job.program, settings)
+    paths = requested_paths(program, settings)
     targets = [t for path in paths for t in planned_in(analysis, path, settings).targets]
     job = job._replace(settings=settings, targets=targets)
     # The linker asks for a stand-in for MPI only if it has no real one.
     reached = (scope for target in job.targets for scope in target.state.usage.routines)
     callees = {scope.source for scope in reached if not is_mpi_name(scope.name)}
+    program.doubts = {name: p for name, p in program.doubts.items() if not is_mpi_name(name)}
     needed = {*duties_for(job.targets), *(os.path.realpath(source.path) for source in callees)}
-    return job, {s.path for s in job.program.index if os.path.realpath(s.path) in needed}, gone
+    return job, {s.path for s in program.index if os.path.realpath(s.path) in needed}, gone
 
 
 class _Linker:
     """Adds the files that define what the linker still lacks, until it lacks nothing."""
 
-    def __init__(self, job: Job, objects: Objects, executable: Path) -> None:
-        self.job, self.objects, self.executable = job, objects, executable
+    def __init__(self, flagging: Flagging, objects: Objects, executable: Path) -> None:
+        self.flagging, self.objects, self.executable = flagging, objects, executable
         self.c_files: dict[str, str] = {}
 
-    @cached_property
-    def c_homes(self) -> dict[str, str]:
-        paths = find_c_files(self.job.settings.source)[::-1]
+    @functools.cached_property
+    def c_homes(self) -> dict[str, list[str]]:
+        paths = [path for path in self.flagging.compilable if path.endswith(".c")]
         with ThreadPoolExecutor(worker_count()) as pool:
-            found = pool.map(lambda path: _functions_in(path, self.objects.c_flags), paths)
-        return {name: path for path, names in zip(paths, found, strict=True) for name in names}
+            found = pool.map(lambda path: _functions_in(path, self.objects.flags_of(path)), paths)
+        homes: dict[str, list[str]] = {}
+        for path, names in zip(paths, found, strict=True):
+            for name in names:
+                homes.setdefault(name, []).append(path)
+        return homes
+
+    def _c_home(self, symbol: str) -> list[str]:
+        paths = self.c_homes.get(symbol) or self.c_homes.get(symbol.rstrip("_"), [])
+        paths = list(filter(self.flagging.tree.may_be_built, paths)) or paths
+        if len(paths) > 1:
+            units = (c_unit(path, self.objects.flags_of(path), c_compiler())[0] for path in paths)
+            check_one(symbol, paths, (unit.digest for unit in units))
+        return paths[:1]
+
+    def add(self, paths: Iterable[str]) -> None:
+        check_sources(
+            self.objects, self.objects.with_prerequisites(paths := list(paths)), self.flagging
+        )
+        self.objects.add(paths)
 
     def add_sources_of(self, lacking: set[str]) -> bool:
-        program, units = self.job.program, {unit_of(symbol) for symbol in lacking}
-        paths = [path for unit in units for path in program.files_defining("routine", unit)[:1]]
+        program, units = self.objects.program, {unit_of(symbol) for symbol in lacking}
+        paths = [path for unit in units for path in program.chosen_file("routine", unit)]
         paths += [
             summary.path
             for summary in program.index
@@ -138,14 +167,21 @@ class _Linker:
             if kind == "submodule" and name.partition(":")[0] in units
         ]
         if new := sorted(set(paths) - self.objects.made.keys()):
-            self.objects.add(new)
-            data = _block_data(self.objects, self.objects.made)
-            self.objects.add(path for path in data if path not in program.mains)
+            data = _block_data(self.objects, self.objects.with_prerequisites(new))
+            self.add([*new, *(path for path in data if path not in program.mains)])
             return True
-        homes = {self.c_homes.get(s) or self.c_homes.get(s.rstrip("_")) for s in lacking}
-        new = sorted(path for path in homes if path and path not in self.c_files)
+        new = sorted({path for s in lacking for path in self._c_home(s)} - self.c_files.keys())
+        for path in new:
+            self.flagging.check_needs_no_withheld_macro(path)
         self.c_files |= {path: self.objects.compile_c(path) for path in new}
         return bool(new)
+
+    def _old_code(self) -> set[str]:
+        """The symbols that the build's own libraries supplied, though the sources should."""
+        own = symbols_in([*self.objects.made.values(), *self.c_files.values()]).defined
+        linked, asked = symbols_in([str(self.executable)]), self.flagging.tree.asked_for
+        supplied = {*linked.defined, *linked.undefined} - own.keys()
+        return {symbol for symbol in supplied if symbol != unit_of(symbol) in asked}
 
     def link(self, flags: list[str], libraries: list[str]) -> list[str]:
         """Returns the libraries that it took: the build's own may be gone, or out of date."""
@@ -155,9 +191,13 @@ class _Linker:
                 result = self.objects.link(
                     [*self.c_files.values()], [*flags, *chosen], self.executable
                 )
-                if not result.returncode:
+                if result.returncode:
+                    lacking = set(_UNDEFINED.findall(os.fsdecode(result.stderr)))
+                elif not attempt or not (lacking := self._old_code()):
                     return chosen
-                if not self.add_sources_of(set(_UNDEFINED.findall(os.fsdecode(result.stderr)))):
+                if not self.add_sources_of(lacking):
+                    if not result.returncode:
+                        raise lost(unit_of(min(lacking)))
                     break
         check(result, "linking the routine on its own failed", None)
         return chosen
@@ -188,7 +228,7 @@ def _compare(
     paths = [path for path in objects.made if path != driver]
     units, known = list(map(objects.unit, paths)), {unit.digest for unit in captured.units}
     binaries = binaries_in(link_flags, objects.program.compiler)
-    initialised = {block for unit in captured.units for block in unit.blocks}
+    initialised = {name for unit in captured.units for name in unit.defines}
     is_same = (
         all(unit.digest in known for unit in units)
         and all(
@@ -196,10 +236,50 @@ def _compare(
             for path, (unit, _) in objects.c_units.items()
         )
         and set(binaries) <= set(captured.binaries)
-        and initialised & _blocks_in(objects, paths) <= {b for unit in units for b in unit.blocks}
+        and initialised & _blocks_in(objects, paths) <= {b for unit in units for b in unit.defines}
     )
     units += [unit for unit, _ in objects.c_units.values()]
     return is_same, program_digest(units, binaries)
+
+
+def _build(routines: Sequence[Routine], flagging: Flagging, folder: Path, markers: bool) -> Kernel:
+    driver = folder / f"{DRIVER}.f90"
+    driver.write_text(f"      program {DRIVER}\n      end program\n")
+    job, needed, gone = _plan(routines, flagging, driver)
+    rewritten: dict[str, bytes] = {}
+    # So that the linker drops the other routines in a file, and asks for none of their callees.
+    sections = job.program.compiler.family == "gnu" and sys.platform == "linux"
+    out_of_core = job.program.has_out_of_core
+
+    def completed(words: list[str]) -> list[str]:
+        on_heap = heap_flags(words, job.program) if out_of_core else []
+        return [*words, *on_heap, *["-ffunction-sections", "-fdata-sections"] * sections]
+
+    objects = Objects(
+        job.program,
+        rewritten,
+        completed(flagging.words),
+        folder,
+        more_flags=lambda path: ["-w"],  # the build has shown them
+        file_flags={p: completed(w) if is_fortran(p) else w for p, w in flagging.own.items()},
+    )
+    needed.update(_block_data(objects, objects.with_prerequisites(needed)))
+    # A file that the routines need may hold a main program too, which then starts the replay.
+    compiled = objects.with_prerequisites(needed)
+    mains = [path for path in job.program.mains if path in compiled][:1] or [str(driver)]
+    rewritten |= job.rewritten(mains, markers=markers, out_of_core=out_of_core)
+    linker = _Linker(flagging, objects, folder / "kernel")
+    linker.add([*sorted(needed), *mains])
+    libraries = [w for a in arguments(flagging.words) if LINK_ONLY.match(a.option) for w in a.words]
+    runtimes = {w for words in flagging.own.values() for w in words if _NEEDS_LIBRARY.match(w)}
+    for_linking = [*sorted(runtimes - {*flagging.words}), *["-Wl,--gc-sections"] * sections]
+    for_linking += ["-rdynamic"] * out_of_core
+    libraries += flagging.located(routines[0].libs)
+    for_linking += linker.link([*objects.compile_flags, *for_linking], libraries)
+    verdict = _compare(objects, str(driver), for_linking, flagging.tree.manifest)
+    return Kernel(
+        job, objects, list(linker.c_files), for_linking, linker.executable, gone, *verdict
+    )
 
 
 @contextlib.contextmanager
@@ -212,50 +292,20 @@ def built_kernel(
 ) -> Iterator[Kernel]:
     """The objects stay in the cache, so that after an edit only what changed is compiled."""
     files = list(find_files(sources, lambda _: True))  # the only walk of the tree
-    captured = decoded_manifest(manifest_text(index))
-    words = flags_for(routines, files, flags)
-    compilable = [path for path in files if is_fortran(path) or path.endswith(".c")]
-    key = cache.digest(
-        os.getcwd(),
-        sources,
-        words,
-        [r.name for r in routines],
-        compiler_for(routines).identity,
-    )
+    origins = [w.removeprefix(ORIGIN) for r in routines for w in r.fflags if w.startswith(ORIGIN)]
+    capture = os.path.dirname(os.path.dirname(index.absolute_path))
+    tree = Tree(sources, files, decoded_manifest(manifest_text(index)), origins, capture)
+    flagging = Flagging(routines, tree, flags)
+    names = [routine.name for routine in routines]
+    key = cache.digest(os.getcwd(), sources, flagging.words, names, flagging.compiler.identity)
     folder = Path(cache.directory("kernels"), key)
     with cache.Lock(str(folder)):
         folder.mkdir(exist_ok=True)
-        driver = folder / f"{DRIVER}.f90"
-        driver.write_text(f"      program {DRIVER}\n      end program\n")
-        job, needed, gone = _plan(routines, compilable, words, driver)
-        for warning in doubts_of(job.program):
-            say(warning)
-        rewritten: dict[str, bytes] = {}
-        # So that the linker drops the other routines in a file, and asks for none of their callees.
-        sections = job.program.compiler.family == "gnu" and sys.platform == "linux"
-        out_of_core = job.program.has_out_of_core
-        words += heap_flags(words, job.program) if out_of_core else []
-        objects = Objects(
-            job.program,
-            rewritten,
-            words + ["-ffunction-sections", "-fdata-sections"] * sections,
-            folder,
-            more_flags=lambda path: ["-w"],  # the build has shown them
-        )
-        # A file that the routines need may hold a main program too, which then starts the replay.
-        needed.update(_block_data(objects, objects.with_prerequisites(needed)))
-        compiled = objects.with_prerequisites(needed)
-        mains = [path for path in job.program.mains if path in compiled]
-        rewritten |= job.rewritten(
-            mains[:1] or [str(driver)], markers=markers, out_of_core=out_of_core
-        )
-        objects.add([*sorted(needed), *(mains[:1] or [str(driver)])])
-        linker = _Linker(job, objects, folder / "kernel")
-        libraries = [w for a in arguments(words) if LINK_ONLY.match(a.option) for w in a.words]
-        common = [*objects.compile_flags, *(["-Wl,--gc-sections"] if sections else [])]
-        common += ["-rdynamic"] * out_of_core
-        taken = linker.link(common, libraries + portable_flags(routines[0].libs))
-        link_flags = common[len(objects.compile_flags) :] + taken
-        verdict = _compare(objects, str(driver), link_flags, captured)
-        c_files = list(linker.c_files)
-        yield Kernel(job, objects, c_files, link_flags, linker.executable, gone, *verdict)
+        try:
+            kernel = _build(routines, flagging, folder, markers)
+        except FortapError as error:
+            if "the capture records" in error.cause or not (advice := flagging.advice):
+                raise
+            remedy = f"{error.remedy}\n  {advice}".strip()
+            raise FortapError(error.cause, remedy, error.where, error.excerpt) from None
+        yield kernel

@@ -1,18 +1,25 @@
 """The compiler, flags and libraries for a kernel, from what a capture records."""
 
+import functools
 import os
 import re
-from collections.abc import Sequence
+import shlex
+from collections.abc import Container, Sequence
 
-from fortap.build.copies import portable_flags
-from fortap.errors import say
+from fortap.build.copies import PATH_OPTIONS, portable_flags, spelled_absolute
+from fortap.errors import FortapError, Location, say
 from fortap.model.includes import include_dirs
+from fortap.model.sources import is_compilable
 from fortap.replay.recorded import Routine
+from fortap.replay.trees import Tree
+from fortap.replay.vetting import Vetter, macro_name
+from fortap.settings import find_config, read_config
 from fortap.source.compiler import Compiler, fortran_compiler, named_compiler
-from fortap.source.flags import arguments, is_fortran, read_flags
+from fortap.source.flags import Argument, arguments, is_fortran, read_flags
+from fortap.source.text import reachable_texts
 
 _COMPILERS = re.compile(
-    r"([\w.]+-)*(gfortran|flang(-new)?|f95|ifort|ifx|nvfortran|nagfor|ftn|mpi(f90|f77|fort|ifort|ifx))"
+    r"(?!fortap-)([\w.]+-)*(gfortran|flang(-new)?|f95|ifort|ifx|nvfortran|nagfor|ftn|mpi(f90|f77|fort|ifort|ifx))"
     r"([-.][\w.]+)?"
 )
 
@@ -25,39 +32,131 @@ def compiler_for(routines: Sequence[Routine]) -> Compiler:
     return named_compiler([recorded])
 
 
-def flags_for(routines: Sequence[Routine], files: Sequence[str], given: list[str]) -> list[str]:
-    words = [*_taken_by(compiler_for(routines), _recorded_flags(routines)), *given]
-    return words + _other_includes(words, files)
+class Flagging:
+    """The flags for each file: those that the capture records, vetted, and then the user's."""
+
+    def __init__(self, routines: Sequence[Routine], tree: Tree, given: list[str]) -> None:
+        self.tree, self.given, self.compiler = tree, given, compiler_for(routines)
+        self.passed_over: dict[str, None] = {}  # recorded flags that may name others' files
+        self.withheld: dict[str, str] = {}  # recorded macros that may hold code, and their names
+        self._owners = {0, os.getuid(), *(os.stat(p).st_uid for p in self.compiler.programs[:1])}
+        self._placed = functools.cache(lambda path: tree.place(path, self._owners))
+        files = list(tree.files)
+        self.compilable = list(filter(is_compilable, files))
+        units = {path: tree.unit_of(path) for path in self.compilable}
+        own = {path: tuple(u.flags) for path, u in units.items() if u and u.flags is not None}
+        first = tuple(_recorded_flags(routines))
+        self._recorded = {"": first, **own}
+        located = {words: self.located(words) for words in {first, *own.values()}}
+        folders = read_flags([*given, *(w for each in located.values() for w in each)]).include_dirs
+        self.vetter = Vetter(self.compilable, list(dict.fromkeys(folders)))
+        fortran = {first, *(words for path, words in own.items() if is_fortran(path))}
+        refused = _refused_by(self.compiler, [w for words in fortran for w in located[words]])
+        final = {
+            recorded: [w for a in arguments(words) if self._keeps(a, refused) for w in a.words]
+            for recorded, words in located.items()
+        }
+        self.words = [*final[first], *given]
+        known = read_flags(self.words).include_dirs
+        needed = include_dirs(known, files, list(filter(is_fortran, files)))
+        #: For files that the capture does not know, and for includes that an edit adds.
+        self.guessed = [f"-I{os.path.abspath(folder)}" for folder in needed if folder not in known]
+        self.words += self.guessed
+        for_c = [w for a in arguments(given) if a.option in ("-D", "-U", "-I") for w in a.words]
+        for_c += read_flags(given).others
+        self.own = {
+            path: [*final[words], *(given if is_fortran(path) else for_c), *self.guessed]
+            for path, words in own.items()
+        }
+
+    def located(self, recorded: Sequence[str]) -> list[str]:
+        """Without flags that run a program, and with paths as they are for this user."""
+        words = []
+        for option, value, spelled in arguments(recorded):
+            if option in PATH_OPTIONS:
+                if path := self._placed(value):
+                    words += spelled_absolute(option, path)
+                elif os.path.exists(value) and not self._is_given(option, value):
+                    self.passed_over[option + value] = None
+            elif option != "-l" or re.fullmatch(r":?\w[\w.+-]*", value):
+                words += portable_flags(spelled)
+        return words
+
+    def _is_given(self, option: str, path: str) -> bool:
+        named = (os.path.realpath(a.value) for a in arguments(self.given) if a.option == option)
+        return os.path.realpath(path) in named
+
+    @functools.cached_property
+    def _agreed(self) -> tuple[str, ...]:
+        """The macros in the user's own settings."""
+        path = find_config(".")
+        return read_flags(read_config(path).fflags if path else ()).macros
+
+    def _keeps(self, argument: Argument, refused: Container[tuple[str, ...]]) -> bool:
+        if argument.option not in ("-D", "-U"):
+            return argument.words not in refused
+        name, flag = macro_name(argument.value), argument.option + argument.value
+        if not name or name in read_flags(self.given).macro_names():
+            return False
+        if self.vetter.is_value(argument.value) or flag in self._agreed:
+            return True
+        self.withheld[flag] = name
+        return False
+
+    def check_needs_no_withheld_macro(self, path: str) -> None:
+        recorded = self._recorded.get(path, self._recorded[""])
+        if not (
+            flags := [
+                a.option + a.value
+                for a in arguments(recorded)
+                if a.option + a.value in self.withheld
+            ]
+        ):
+            return
+        own = read_flags(self.own.get(path, self.words))
+        texts = [*own.macros, *(text or "" for _, text in reachable_texts(path, own.include_dirs))]
+        for flag in flags:
+            if re.search(rf"\b{self.withheld[flag]}\b", "\n".join(texts)):
+                raise FortapError(
+                    f"the capture records {_shown(flag)}, which could put code into this file",
+                    "If you trust it, give the same -D option yourself; if not, give "
+                    f"--fflags=-U{self.withheld[flag]}.",
+                    Location(path),
+                )
+
+    @property
+    def advice(self) -> str:
+        """For a build that fails."""
+        used = [flag for flag, name in self.withheld.items() if self.vetter.texts_with(name)]
+        listed = " ".join(map(_shown, [*used, *self.passed_over]))
+        remedy = "If you trust them, give them in --fflags."
+        return listed and f"These recorded flags could bring in other code: {listed}. {remedy}"
+
+
+def _shown(flag: str) -> str:
+    return shlex.quote("".join(c if c.isprintable() else "?" for c in flag))
 
 
 def _recorded_flags(routines: Sequence[Routine]) -> list[str]:
-    first = portable_flags(routines[0].fflags)
-    others = (a for routine in routines[1:] for a in arguments(portable_flags(routine.fflags)))
+    first = routines[0].fflags
+    others = (a for routine in routines[1:] for a in arguments(routine.fflags))
     return first + list(
-        dict.fromkeys(a.words[0] for a in others if a.option == "-I" and a.words[0] not in first)
+        dict.fromkeys(
+            f"-I{a.value}" for a in others if a.option == "-I" and a.words[0] not in first
+        )
     )
 
 
-def _taken_by(compiler: Compiler, words: list[str]) -> list[str]:
+def _refused_by(compiler: Compiler, words: list[str]) -> list[tuple[str, ...]]:
     """Another compiler than the capture's may not know all of its flags."""
-    given = list(arguments(words))
-    doubtful = [
-        a.words for a in given if a.option not in ("-D", "-U", "-I", "-l", "-L", "-include")
-    ]
+    certain = ("-D", "-U", "-I", "-l", "-L", "-include")
+    doubtful = sorted({a.words for a in arguments(words) if a.option not in certain})
     if not doubtful or compiler.takes([word for flag in doubtful for word in flag]):
-        return words
-    refused = [flag for flag in dict.fromkeys(doubtful) if not compiler.takes(flag)]
-    if refused:
+        return []
+    if refused := [flag for flag in doubtful if not compiler.takes(flag)]:
         listed = " ".join(word for flag in refused for word in flag)
         say(f"warning: {compiler.name} does not take {listed}; give its own in --fflags")
-    return [word for a in given if a.words not in refused for word in a.words]
-
-
-def _other_includes(words: Sequence[str], files: Sequence[str]) -> list[str]:
-    """The recorded flags are those of the routine's own file."""
-    given = read_flags(words).include_dirs
-    needed = include_dirs(given, files, list(filter(is_fortran, files)))
-    return [f"-I{os.path.abspath(folder)}" for folder in needed if folder not in given]
+    return refused
 
 
 def without_archives(libraries: list[str]) -> list[str]:

@@ -9,6 +9,7 @@ import re
 from collections.abc import Iterator, Sequence
 
 from fortap.errors import FortapError, Location
+from fortap.source.flags import is_fortran
 
 MAX_FILE_BYTES = 256 << 20
 _INCLUDE = re.compile(r"""include(?:_next)?[ \t(]*["'<]([^"'>\n]+)["'>]""")
@@ -35,6 +36,13 @@ def as_source(text: str) -> str:
 
 def from_source(text: str) -> str:
     return os.fsdecode(text.encode("latin-1"))
+
+
+def original_of(path: str, text: str, folder: str = "") -> str:
+    """The real path of a source; for a preprocessed copy, that of the file it was made from."""
+    marker = re.match(r'#(?:line)? *[01] +"([^"\\]+)"', text)
+    named = os.path.join(folder, from_source(marker[1])) if marker else ""
+    return os.path.realpath(named if is_fortran(named) and os.path.isfile(named) else path)
 
 
 def included_names(text: str) -> list[str]:
