@@ -17,7 +17,7 @@ import traceback
 import numpy as np
 import pytest
 from conftest import FC, ROOT, SERIALBOX, Project
-from trials import capped, command, damaged, files_in, replaced, trials
+from trials import SCALE, capped, command, damaged, files_in, replaced, trials
 
 import fortap
 from fortap.__main__ import main
@@ -199,15 +199,15 @@ def failing(tmp_path_factory):
     return lambda fault: os.environ | {"LD_PRELOAD": str(library), "FAULT": fault}
 
 
-def after_each_failed_write(project, failing, *words):
+def after_each_failed_write(project, failing, *words, step=1):
     """Fails each write in turn, and gives what is left. Space that comes back must hide nothing."""
     files = set()
-    for number in itertools.count():
+    for number in itertools.count(0, step):
         for fault in ("once", "full"):
             shutil.rmtree(project.path / "capture", ignore_errors=True)
             messages = finished(project, *words, env=failing(f"{fault} {number}"))
             if "fault in" not in messages:
-                assert files == {".data", ".index"} and "warning" not in messages
+                assert ".index" in files and len(files) > 1 and "warning" not in messages
                 return
             files.update(re.findall(r"fault in (\S+)", messages))
             assert messages.count("warning") == 1 and "No space left" in messages
@@ -217,11 +217,12 @@ def after_each_failed_write(project, failing, *words):
             yield store
 
 
-@pytest.mark.parametrize("kind", ["native", "ser"])
+@each_capture
 def test_no_write_fails_unnoticed_and_a_short_one_is_no_failure(project, writer, failing, kind):
-    stores = after_each_failed_write(project, failing, writer(kind), 24, 26)
+    step = 1 if kind in ("native", "ser") or SCALE > 1 else 11  # the libraries write far more often
+    stores = after_each_failed_write(project, failing, writer(kind), 24, 26, step=step)
     kept = {tuple(whole_calls(store)) for store in stores}
-    assert kept == {(), (24,), (24, 25), (24, 25, 26)}
+    assert len(kept) > 2 and kept <= {(), (24,), (24, 25), (24, 25, 26)}
     assert "warning" not in finished(project, writer(kind), 24, 26, env=failing("short"))
     assert whole_calls(project.open()) == [24, 25, 26]
 

@@ -27,13 +27,17 @@ static int64_t slots, own_rank;
 static const char no_memory[] = "out of memory";
 
 /* A library may raise floating-point exceptions, which the program may trap or report. */
-#define IN_LIBRARY(statement) \
-  do {                        \
-    fenv_t before;            \
-    feholdexcept(&before);    \
-    statement;                \
-    fesetenv(&before);        \
+#define IN_LIBRARY(statement)  \
+  do {                         \
+    fenv_t before;             \
+    feholdexcept(&before);     \
+    fortap_in_library = true;  \
+    statement;                 \
+    fortap_in_library = false; \
+    fesetenv(&before);         \
   } while (0)
+
+static const char *or_failed_write(const char *problem) { return fortap_library_error ? strerror(fortap_library_error) : problem; }
 
 void fortap_export_configure(const char *stem, const char *wanted_prefix, int64_t rank) {
   fortap_text_bytes(&run, stem, (size_t)(strrchr(stem, '/') - stem));
@@ -69,8 +73,8 @@ void fortap_export_unlink(const char *store, const char *wanted_prefix, int64_t 
   }
 }
 
-/* Whether the file that is named as for a link can grow by so much. Neither library survives a
-   write that fails: it spoils what the file held before, or stops the program. */
+/* Whether the file that is named as for a link can grow by so much. To stop in time leaves
+   files that the library's own readers can open, which a write that fails does not. */
 const char *fortap_export_room(const char *before, const char *after, uint64_t bytes) {
   char path[8192];
   struct statvfs disk;
@@ -194,8 +198,13 @@ void fortap_export_pack(const fortap_form *form, const fortap_stream *stream, si
 
 static const char *open_sink(const fortap_sink *wanted) {
   const char *problem = run.failed || prefix.failed || early_lines.failed ? no_memory : NULL;
-  if (!problem) IN_LIBRARY(problem = wanted->open(run.bytes, prefix.bytes));
-  if ((declined = problem == fortap_export_declined) || problem) return declined ? NULL : problem;
+  if (problem) return problem;
+  fortap_watch_library(true);
+  IN_LIBRARY(problem = wanted->open(run.bytes, prefix.bytes));
+  if ((declined = problem == fortap_export_declined) || problem) {
+    fortap_watch_library(false);
+    return declined ? NULL : or_failed_write(problem);
+  }
   sink = wanted;
   atexit(fortap_store_close); /* the library has just arranged to shut down at exit, and this runs before */
   return fortap_export_line((fortap_string){early_lines.bytes, early_lines.length});
@@ -212,7 +221,7 @@ const char *fortap_export_begin(const fortap_backend *backend, fortap_exported *
   savepoint->slot = sink->is_netcdf ? slots++ : -1;
   fortap_string text = fortap_json_string(fortap_json_get(head, "savepoint"), &name);
   IN_LIBRARY(problem = sink->begin(savepoint, text, fortap_json_get(head, "meta")));
-  return problem;
+  return or_failed_write(problem);
 }
 
 /* Adds to `place` the keys by which a reader finds it, if the library took it. */
@@ -238,14 +247,14 @@ const char *fortap_export_field(const fortap_backend *backend, fortap_exported *
   fortap_text_quoted(place, ",\"in\":", fortap_string_of(form->name));
   fortap_text_number(place, ",\"slot\":", savepoint->slot);
   fortap_text_number(place, ",\"crc\":", crc);
-  return place->failed ? no_memory : problem;
+  return place->failed ? no_memory : or_failed_write(problem);
 }
 
 const char *fortap_export_line(fortap_string line) {
   const char *problem = NULL;
   if (!sink && run.length && !declined) fortap_text_bytes(&early_lines, line.bytes, line.length);
   if (sink && sink->line) IN_LIBRARY(problem = sink->line(line));
-  return problem;
+  return or_failed_write(problem);
 }
 
 void fortap_export_release(const fortap_backend *backend, fortap_exported *savepoint) {
@@ -255,6 +264,7 @@ void fortap_export_release(const fortap_backend *backend, fortap_exported *savep
 
 void fortap_export_close(void) {
   if (sink) IN_LIBRARY(sink->close());
+  if (sink) fortap_watch_library(false);
   sink = NULL;
   declined = true;
 }

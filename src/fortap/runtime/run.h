@@ -41,6 +41,11 @@ void fortap_store_close(void);
 /* export.c */
 void fortap_export_unlink(const char *store, const char *prefix, int64_t rank);
 
+/* watched.c */
+extern _Thread_local bool fortap_in_library;
+extern int fortap_library_error; /* an errno value */
+void fortap_watch_library(bool on);
+
 /* startup.c */
 bool fortap_startup_takes(fortap_string command);
 

@@ -391,15 +391,24 @@ void fortap_store_commit(void) {
   if (!stopped) run->savepoints += is_savepoint;
 }
 
-/* The last copy of the runtime to leave ends the index. */
+/* The last copy of the runtime to leave ends the index. Its library may be opened again, so the
+   run does not count that line. */
+static void write_end(void) {
+  fortap_files before = files;
+  if (!run->writers && files.index_size) check(fortap_files_write_end(&files, *run->failure ? run->failure : NULL));
+  files.index_size = before.index_size;
+  files.index_crc = before.index_crc;
+}
+
 static void leave_run(void) {
   if (run->child_called || own_run->child_called)
     fortap_store_fail("a forked child process made a selected call; select only calls that the parent makes");
-  fortap_files whole = files;
-  if (!--run->writers && files.index_size) check(fortap_files_write_end(&files, *run->failure ? run->failure : NULL));
+  bool was_stopped = stopped;
+  run->writers--;
+  write_end(); /* a NetCDF file holds that line too */
   fortap_export_close();
-  files.index_size = whole.index_size; /* the library may be opened again */
-  files.index_crc = whole.index_crc;
+  check(fortap_library_error);
+  if (stopped && !was_stopped) write_end();
   has_written = !stopped && !run->writers;
   end_turn();
   fortap_files_close(&files);
