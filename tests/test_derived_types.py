@@ -466,6 +466,6 @@ def test_what_cannot_be_captured_is_named(project):
         end
     """
     before = project.replayed(text, "--routine s").savepoints[0]
-    assert before.missing == {"v%handle": "a C pointer", "v%hook": "a procedure pointer"}
+    assert before.missing == {"v%handle": "a C pointer", "v%hook": "unassociated"}
     plan = project.fortap("plan p.f90 --routine s").stdout
     assert "left out: a C pointer" in plan and "open units" in plan and "v%hook stands for" in plan

@@ -59,3 +59,214 @@ def test_an_optional_argument_that_was_left_out_must_have_been_absent(project):
         "hook was present",
         "out was present",
     ]
+
+
+FINALS = """
+    module m
+      type guard
+        integer :: id = 0
+        integer, pointer :: total => null()
+      contains
+        final :: release
+      end type
+      type, extends(guard) :: other
+      end type
+      class(guard), allocatable :: kept
+      integer :: trace = 0
+    contains
+      subroutine release(g)
+        type(guard), intent(inout) :: g
+        trace = 10*trace + g%id
+        if (associated(g%total)) g%total = g%total + g%id
+      end subroutine
+      real function plain(total, x)
+        integer, target :: total
+        value :: x
+        type(guard) :: z, b
+        b%id = 1; z%id = 2; z%total => total
+        plain = x + 1
+      end function
+      subroutine early()
+        type(guard) :: a
+        a%id = 3
+      end subroutine
+      subroutine hosting()
+        type(guard) :: b
+        class(guard), allocatable :: z
+        call make()
+      contains
+        subroutine make()
+          allocate (other :: z); z%id = 4; b%id = 5
+        end subroutine
+      end subroutine
+      subroutine dropping()
+        deallocate (kept)
+      end subroutine
+    end module
+    use m
+    integer, target :: total = 0
+    allocate (kept); kept%id = 6
+    x = plain(total, 1.); print *, trace
+    call early(); print *, trace
+    call hosting(); print *, trace
+    call dropping(); print *, trace
+    end
+"""
+
+
+def test_the_second_savepoint_follows_the_finalisation_of_locals(project):
+    names = ["plain", "early", "hosting", "dropping"]
+    store = project.capture(FINALS, " ".join(f"--routine {n}" for n in names), fflags="-O2")
+    printed = [int(word) for word in project.last.stdout.split()]
+    assert [store.savepoint(f"{name}_out")["trace"] for name in names] == printed
+    after = store.savepoint("plain_out")
+    assert (after["total"], after["plain"], after["x"]) == (2, 2, 1)
+    project.fortap("replay capture p.f90 --repeat 2")
+    assert "4 different" in edited(project, FINALS, "10*trace", "11*trace + 1", 1)
+
+
+def test_an_edit_to_the_finalisation_of_an_output_is_refused(project):
+    text = """
+        module m
+          type t
+            integer :: k = 0
+          contains
+            final :: release
+          end type
+          integer :: total = 0
+        contains
+          subroutine release(x)
+            type(t), intent(inout) :: x
+            call add(x%k)
+          end subroutine
+          subroutine add(k)
+            total = total + k
+          end subroutine
+          subroutine s(x)
+            type(t), intent(out) :: x
+            x%k = 2
+          end subroutine
+        end module
+        use m
+        type(t), save :: x = t(5)
+        call s(x)
+        end
+    """
+    project.capture(text, "--routine s")
+    edited(project, text, "x%k = 2", "x%k = 1 + 1", 0)
+    assert "the finalisation of x" in edited(project, text, "total + k", "total - k", 2)
+
+
+POINTERS = """
+    module m
+      abstract interface
+        real function formula(x)
+          real, intent(in) :: x
+        end function
+      end interface
+      type t
+        procedure(formula), pointer, nopass :: f => null()
+      end type
+      procedure(formula), pointer :: chosen => double
+      real :: factor = 2
+    contains
+      real function double(x)
+        real, intent(in) :: x
+        double = factor*x
+      end function
+      real function square(x)
+        real, intent(in) :: x
+        square = x*x
+      end function
+      subroutine apply(x)
+        x = chosen(x)
+      end subroutine
+      subroutine rotate(a, same)
+        type(t) :: a(3)
+        logical :: same(3)
+        procedure(formula), pointer, save :: last => null()
+        same = [associated(a(1)%f, a(2)%f), associated(a(3)%f), associated(last, double)]
+        a(3)%f => a(1)%f
+        last => double
+      end subroutine
+    end module
+    use m
+    type(t) :: a(3)
+    logical :: same(3)
+    x = 3; factor = 5
+    call apply(x)
+    chosen => square
+    call apply(x)
+    a(1)%f => square; a(2)%f => square
+    call rotate(a, same); call rotate(a, same)
+    end
+"""
+
+
+def test_procedure_pointers_are_restored_and_compared_by_name(project):
+    store = project.capture(POINTERS, "--routine apply --routine rotate --calls all")
+    assert [each["chosen"] for each in store.select("apply_in")] == ["m::double", "m::square"]
+    calls = project.json("replay capture p.f90 --repeat 2", status=2)["calls"]
+    assert [call["status"] for call in calls] == ["equal", "error", "equal", "equal"]
+    assert "calls m::square through a pointer" in calls[1]["problem"]
+    text = POINTERS.replace("factor*x", "factor + x")
+    report = edited(project, text, "a(3)%f => a(1)%f", "a(3)%f => double", 2)
+    assert "3 different" in report and "a(3)%f" in report
+    assert "initial target of m::chosen" in edited(
+        project, POINTERS, "n => double", "n => square", 2
+    )
+
+
+def test_overlapping_strings_overlap_again(project):
+    text = """
+        module m
+          type t
+            character(:), pointer :: view
+          end type
+          character(8), target :: line = 'abcdefgh'
+          character(:), pointer :: halves(:)
+        contains
+          subroutine s(word, table, rows, o, found)
+            character(*), target :: word, table(:), rows(2)
+            type(t) :: o
+            integer :: found(4)
+            word(1:1) = 'X'; table(2) = 'Y'
+            found = [index(line, 'X'), index(o%view, 'X'), index(rows(1), 'Y'), index(halves(1), 'Y')]
+          end subroutine
+        end module
+        use m
+        type(t) :: o
+        character(2), target :: table(3) = 'ab'
+        integer :: found(4)
+        o%view => line(2:); halves => table(2:)
+        call s(line(3:5), table, table(2:), o, found)
+        end
+    """
+    store = project.replayed(text, "--routine s")
+    assert store.savepoint("s_out")["found"].tolist() == [3, 2, 1, 1]
+
+
+def test_overlap_that_cannot_be_restored_is_refused_if_it_matters(project):
+    text = """
+        module m
+          type t
+            real :: x = 1
+          end type
+        contains
+          subroutine writes(a, b)
+            class(t), target :: a(:), b(:)
+            a(2)%x = b(1)%x + 1
+          end subroutine
+          subroutine reads(a, b, y)
+            class(t), intent(in) :: a(:), b(:)
+            y = a(2)%x + b(1)%x
+          end subroutine
+        end module
+        use m
+        type(t), target :: a(3)
+        call writes(a, a(2:)); call reads(a, a(2:), y)
+        end
+    """
+    project.capture(text, "--routine writes --routine reads")
+    writes, reads = project.json("replay capture p.f90", status=2)["calls"]
+    assert "share memory" in writes["problem"] and reads["status"] == "equal"

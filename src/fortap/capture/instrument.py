@@ -15,6 +15,7 @@ from fortap.capture.backends.native.plans import links, marker, plan_procedure
 from fortap.capture.backends.native.replay import obstacle, replay_code
 from fortap.capture.backends.native.savepoints import capture_hook, stencil_code
 from fortap.capture.backends.native.writer import Writer
+from fortap.capture.frontends.boundary import pointer_targets, prelude
 from fortap.capture.frontends.parallelism import asks_whether_mpi_runs, team_use
 from fortap.capture.frontends.stencil.regions import Stencil
 from fortap.capture.plan import LeftOut, Region, leaves
@@ -119,6 +120,7 @@ class _File:
         unseen = sorted(state.usage.unseen, key=lambda what: not what.startswith("random_number"))
         items = leaves(region.start.contents + region.end.contents)
         left_out = {leaf.name for leaf, tests in items if isinstance(leaf, LeftOut) and tests}
+        earlier = prelude(state)
         about = site_text(
             entry=entry,
             obstacle=why_not,
@@ -129,6 +131,9 @@ class _File:
             does_io="yes" if state.usage.does_io else "",
             communicates="yes" if region.communicates else "",
             asks_mpi="yes" if asks_whether_mpi_runs(state.usage) else "",
+            prelude=" or ".join(earlier),
+            prelude_code=short_hash(repr(sorted(earlier.values()))) if earlier else "",
+            targets=" ".join(pointer_targets(state.usage)),
             team=team_use(state.usage),
             keeps_modes="yes" if routine.restores_modes else "",
             left_out="\n".join(sorted(left_out)),

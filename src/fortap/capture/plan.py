@@ -41,6 +41,7 @@ class Field:
     role: str = ""  # "allocatable", "pointer" or "argument", if it has storage of its own
     derived: str = ""  # the full name of its type, if `type` is "type" or "class"
     declared: str = ""  # the name of that type where the field is declared; "*" if unlimited
+    interface: str = ""  # of a procedure pointer, whose `type` is "procedure"
     contiguous: bool = False
     deferred_length: bool = False
     inside: str = ""  # the one component of a library's type that stands for it, with its `%`
@@ -49,7 +50,8 @@ class Field:
     @property
     def stands_apart(self) -> bool:
         """Whether a replay can only allocate it, not point it at other data."""
-        return self.deferred_length or (self.type == "class" and self.rank != 0)
+        is_component = "%" in self.reference  # gfortran would lose the length of an array
+        return self.rank != 0 and (self.type == "class" or (self.deferred_length and is_component))
 
 
 @dataclass(frozen=True)
@@ -136,6 +138,7 @@ class Region:
     extents: tuple[tuple[str, str], ...] = ()  # by argument, as --extent would give them again
     end_meta: tuple[tuple[str, Expression], ...] = ()  # what the region itself may change
     labels: int = 0  # the alternate returns that it may take
+    finalized: tuple[str, ...] = ()  # the locals that have final procedures
 
 
 def leaves(items: tuple[Item, ...]) -> Iterator[tuple[Field | LeftOut, tuple[Test, ...]]]:

@@ -10,6 +10,7 @@ from typing import Literal, NamedTuple
 
 from fortap.errors import FortapError, Location
 from fortap.model.calls import Callees, bound_callees, callees_named
+from fortap.model.indirect import finalizable, finalizers, pointer_targets
 from fortap.model.scope import INTRINSIC_MODULES, Meaning, Scope, may_be_intrinsic
 from fortap.model.symbols import Symbol
 from fortap.model.types import DerivedType, Types
@@ -95,6 +96,8 @@ class Facts:
     is_complete: bool = True  # the routine could be read
     selected_types: list[DerivedType] = field(default_factory=list)  # by SELECT TYPE
     aimed: list[DerivedType] = field(default_factory=list)  # the types of pointers that it sets
+    targets: set[Scope] = field(default_factory=set)  # procedures that a pointer may stand for
+    external_targets: set[str] = field(default_factory=set)  # likewise, with no source
     allocated: list[Designator] = field(default_factory=list)  # or deallocated
     pointed: list[tuple[Designator, Designator | None]] = field(default_factory=list)  # and at what
     associated: list[tuple[Symbol, Designator]] = field(default_factory=list)  # dummy and actual
@@ -175,6 +178,7 @@ class Reader:
             self.facts.pointed.append((found, None))
         elif found:
             self.facts.allocated.append(found)
+            self.may_finalize(found)
 
     def past_type(self, code: str) -> str:
         """Reads the type that may open an ALLOCATE or an array constructor, and gives the rest."""
@@ -317,6 +321,8 @@ class Reader:
                 self.bound_call(found, name, brackets)
                 return None
             found = inner
+            if at == len(parts) - 1 and self.is_procedure(found):
+                self.add_targets(found)
             indirect = at == len(parts) - 1 and (is_call or self.is_procedure(found))
             if indirect and (is_call or brackets):
                 self.unseen_call(
@@ -328,6 +334,13 @@ class Reader:
                     self.arguments(group, "read")
         self.use(found, use)
         return found
+
+    def add_targets(self, pointer: Designator) -> None:
+        owner, name = pointer.steps[-1] if pointer.steps else (None, "")
+        if pointer.symbol and (home := owner.scope if owner else pointer.scope):
+            targets = pointer_targets(home, name or pointer.symbol.name, self.types)
+            self.add(Callees(targets, []))
+            self.facts.targets.update(targets)
 
     @staticmethod
     def is_procedure(found: Designator) -> bool:
@@ -397,6 +410,7 @@ class Reader:
     def use(self, found: Designator, use: Use) -> None:
         if use in ("read", "whole") and (found.type or found.opaque):
             self.has_objects = True
+            self.may_finalize(found if use == "whole" else None)
             for each in found.type.family(True) if found.type else ():
                 for name in each.bindings:
                     if name.endswith(")") and found.type:
@@ -418,25 +432,13 @@ class Reader:
         self.add(callees_named(self.innermost, name, self.types.program, external=False))
 
     def add_finalizers(self, scope: Scope) -> None:
-        pending = [
-            derived
-            for symbol in scope.declarations.symbols.values()
-            if not symbol.has("dummy") or not symbol.has("intent(in)")
-            if (derived := self.types.of(scope, symbol.type))
-        ]
-        seen = set(pending)
-        for derived in pending:
-            self.add(bound_callees(derived, "final"))
-            for each in derived.lineage:
-                for component in each.components.values():
-                    inner = (
-                        None
-                        if component.has("pointer")
-                        else self.types.of(each.scope, component.type)
-                    )
-                    if inner and inner not in seen:
-                        seen.add(inner)
-                        pending.append(inner)
+        for symbol, callees in finalizable(scope, self.types):
+            if not symbol.has("dummy") or symbol.has("intent(out)", "value"):
+                self.add(callees)
+
+    def may_finalize(self, found: Designator | None) -> None:
+        if found and found.type:
+            self.add(finalizers(found.type))
 
     def call(self, name: str, brackets: str, symbol: Symbol | None, is_call: bool) -> None:
         inside = brackets and groups(brackets)[0]
@@ -456,6 +458,9 @@ class Reader:
         callees = callees_named(self.innermost, name, self.types.program, is_external)
         if symbol or callees.seen or not may_be_intrinsic(name):
             self.add(callees)
+        if not brackets and not is_call:
+            self.facts.targets.update(callees.seen)
+            self.facts.external_targets.update([name] if callees.unseen else [])
         self.has_objects |= not is_call and any(map(_returns_object, callees.seen))
         blind = callees.unseen or not callees.seen or (symbol and symbol.has("type"))
         if blind:

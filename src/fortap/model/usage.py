@@ -80,7 +80,7 @@ class Usage:
     def __init__(
         self, analysis: Analysis, target: Scope, expressions: tuple[str, ...] = ()
     ) -> None:
-        self.types, self.target = analysis.types, target
+        self.analysis, self.types, self.target = analysis, analysis.types, target
         self.routines = [target]
         reached = {target}
         all_facts = [facts_of(target, self.types, expressions)] if expressions else []
@@ -91,8 +91,8 @@ class Usage:
         self.unseen = {what: where for f in reversed(all_facts) for what, where in f.unseen.items()}
         self.does_io = next((facts.does_io for facts in all_facts if facts.does_io), None)
         self.selected_types = list(dict.fromkeys(t for f in all_facts for t in f.selected_types))
-        constants = (scope for facts in all_facts for scope in facts.constants_from)
-        self.sources = list(dict.fromkeys(scope.source for scope in (*self.routines, *constants)))
+        self.constants = [scope for facts in all_facts for scope in facts.constants_from]
+        self.sources = list(dict.fromkeys(s.source for s in (*self.routines, *self.constants)))
         self._first_uses: dict[str, Location] = {}
         self._recursive = any(target in facts.calls for facts in all_facts)
         self._paths: dict[Variable, _Path] = {}

@@ -31,5 +31,5 @@ def saved_locals(scope: Scope) -> list[Symbol]:
         for symbol in [*declared, *(scope.implicit_variables.values() if saves_all else ())]
         if is_saved(symbol, scope)
         and not declarations.is_in_common(symbol.name)
-        and (symbol.bounds or not scope.calls_as_function(symbol))
+        and (symbol.bounds or symbol.has("pointer") or not scope.calls_as_function(symbol))
     ]

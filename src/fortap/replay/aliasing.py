@@ -3,10 +3,12 @@
 A replay allocates each piece of memory once, and points everything else into it.
 """
 
+import itertools
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from types import SimpleNamespace
+from typing import Any, NamedTuple
 
 _MOST_HOSTS = 64  # tried for each pointer; those that find none still share a region
 _ALIGNMENT = 64
@@ -28,6 +30,8 @@ class Block:
     phase: int = 0  # a callee's saved locals exist only once it has been entered
     can_host: bool = True  # in a replay, it has the same strides
     components: set[tuple[str, int]] = field(default_factory=set)  # names and addresses
+    role: str = ""
+    within: "Block | None" = None  # the object whose storage it is part of
     low: int = 0
     high: int = 0
 
@@ -46,6 +50,35 @@ class Block:
         for stride, extent in sorted(zip(map(abs, self.strides), self.shape, strict=True))[::-1]:
             rest -= min(rest // stride, extent - 1) * stride if stride else 0
         return rest == 0
+
+
+def blocks_of(entries: Iterable[tuple[int, dict[str, Any]]]) -> dict[str, Block]:
+    """For a savepoint's entries, each after the number of the line that holds it."""
+    blocks: dict[str, Block] = {}
+    for phase, entry in entries:
+        if "missing" in entry:
+            continue
+        name, role = entry["name"].lstrip(":"), entry.get("role", "")
+        block = blocks[name] = Block(
+            name,
+            entry.get("object") or entry["type"],
+            "object" in entry,
+            entry["size"],
+            entry["shape"],
+            entry.get("strides"),
+            entry["address"],
+            role in ("pointer", "argument") and not entry.get("apart"),
+            "same" in entry,
+            phase,
+            role=role,
+        )
+        outer, _, component = name.rpartition("%")
+        if parent := blocks.get(outer):
+            parent.components.add((component, block.address))
+            block.within = None if role else parent
+        if block.strides:  # it is made contiguous, unless it is a component of what already was
+            block.can_host = not role and bool(parent and parent.can_host)
+    return blocks
 
 
 class Section(NamedTuple):
@@ -160,6 +193,62 @@ def find_links(blocks: Sequence[Block]) -> tuple[dict[Block, Link], list[str]]:
             if any(block.is_movable for block in cluster):
                 _link_cluster(cluster, links, lost)
     return links, lost
+
+
+def _storage(block: Block | Region, links: dict[Block, Link]) -> Block | Region:
+    """What a replay allocates for it."""
+    while isinstance(block, Block) and (
+        outer := links[block].host if block in links else block.within
+    ):
+        block = outer
+    return block
+
+
+def _share_bytes(a: Block, b: Block) -> bool:
+    """Strided blocks may interleave. NumPy only looks at the addresses."""
+    import numpy as np
+
+    def view(block: Block) -> Any:
+        packed = itertools.accumulate([block.size, *block.shape[:-1]], lambda x, y: x * y)
+        strides = tuple(block.strides or packed)[: len(block.shape)]
+        layout = {"shape": tuple(block.shape), "strides": strides, "typestr": f"|V{block.size}"}
+        return np.asarray(
+            SimpleNamespace(
+                __array_interface__={"data": (block.address, True), "version": 3, **layout}
+            )
+        )
+
+    try:
+        return bool(np.shares_memory(view(a), view(b), max_work=100_000))  # type: ignore[arg-type]
+    except np.exceptions.TooHardError:
+        return True
+
+
+def _may_stand_for(alias: Block, storage: Block | Region, other: Block) -> bool:
+    """A pointer that dangles or was never set lies across other data by chance."""
+    if not isinstance(storage, Block) or storage.role not in ("argument", "pointer"):
+        return False
+    if alias.is_object:  # of others, the components tell
+        return not storage.is_movable and alias.type == other.type
+    is_inside = other.low <= alias.low and alias.high <= other.high
+    return storage.role == "argument" or (is_inside and alias.type == other.type)
+
+
+def unrestored(blocks: Sequence[Block], matters: Callable[[Block], bool]) -> tuple[str, str] | None:
+    """Two fields that shared memory and cannot in a replay, and of which one matters."""
+    links = find_links(blocks)[0]
+    for is_object in (True, False):
+        alike = [b for b in blocks if b.is_object == is_object and b.high > b.low and all(b.shape)]
+        for cluster in _overlapping(alike):
+            groups: dict[Block | Region, list[Block]] = {}
+            for block in cluster:
+                groups.setdefault(_storage(block, links), []).append(block)
+            for (storage, own), (_, others) in itertools.permutations(groups.items(), 2):
+                for a, b in itertools.product(own, others):
+                    is_near = a.low < b.high and b.low < a.high and _may_stand_for(a, storage, b)
+                    if is_near and (matters(a) or matters(b)) and _share_bytes(a, b):
+                        return a.name, b.name
+    return None
 
 
 def fence(blocks: Sequence[Block], links: dict[Block, Link]) -> set[Region]:

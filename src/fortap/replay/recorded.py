@@ -7,6 +7,7 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from fortap.errors import FortapError, Location, suggestion
+from fortap.replay.aliasing import Block, blocks_of, unrestored
 from fortap.settings import names_routine
 from fortap.store.capture import Store
 from fortap.store.contents import NO_STORAGE, UNKNOWN_TYPE
@@ -59,7 +60,7 @@ class Call(NamedTuple):
     @property
     def missing(self) -> dict[str, str]:
         """On entry, and why. Unlike the savepoint's own list, this has intent(out) data too."""
-        hidden = {name: why for name, why in self._hidden.items() if name != _MODES}
+        hidden = {name: why for name, why in self._hidden.items() if not name.endswith("@entry")}
         return {**self.start.missing, **hidden}
 
     @property
@@ -177,6 +178,11 @@ def _lacking_data(call: Call) -> str:
     for name in call.routine.listed("left_out"):
         if (why := missing.get(name, "absent")) != "absent":
             return f"{name} was present, but was left out: {why}; replay the caller instead"
+    if name := next((n for n, why in missing.items() if why == "a procedure pointer"), ""):
+        return (
+            f"the target of the procedure pointer {name} is not known; capture again, with the "
+            "pointer and its targets in modules, and the program's symbols not stripped"
+        )
     if "*" in missing and "return@exit" not in call.end:
         return "an older fortap captured it, without the alternate return it took; capture again"
     return ""
@@ -200,6 +206,25 @@ def _lacking_surroundings(call: Call) -> str:
     return ""
 
 
+def _lacking_overlap(call: Call) -> str:
+    entries = [(n, entry) for n, line in enumerate(call.start.entries) for entry in line]
+
+    def is_written(block: Block) -> bool:
+        inside = (block.name + "%", block.name + "(")
+        names = [n for n in blocks if n.startswith(inside)] if block.is_object else []
+        return any(map(call.routine.may_write, [block.name, *names]))
+
+    try:
+        blocks = blocks_of(entries)
+        pair = unrestored(list(blocks.values()), is_written)
+    except (KeyError, TypeError, ValueError, OverflowError):
+        raise call.start.index.malformed() from None
+    if not pair:
+        return ""
+    first, second = map(call.start.contents.shown, pair)
+    return f"{first} and {second} share memory, which cannot be restored; replay the caller"
+
+
 def obstacle(group: Sequence[Call]) -> str:
     """Why the capture alone rules a replay out; empty if it does not."""
     routine, ranks = group[0].routine, [call.start.rank for call in group]
@@ -216,7 +241,7 @@ def obstacle(group: Sequence[Call]) -> str:
         if why.startswith("assumed size") and f"{name}=*" in routine.listed("extent"):
             return f"{name} was left out: {why}; give --extent {name}=EXPRESSION"
     for call in group:
-        if reason := _lacking_data(call) or _lacking_surroundings(call):
+        if reason := _lacking_data(call) or _lacking_surroundings(call) or _lacking_overlap(call):
             return reason
     if routine.needs_mpi and (len(ranks) != routine.mpi_size or ranks != list(range(len(ranks)))):
         return (

@@ -8,10 +8,10 @@ is the hash of its initial value in the source. STABLE says that the storage out
 
 import itertools
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
-from fortap.replay.aliasing import Block, Region, Section, fence, find_links
+from fortap.replay.aliasing import Block, Region, Section, blocks_of, fence, find_links
 from fortap.replay.outputs import POINTS, is_through
 from fortap.replay.recorded import Call
 from fortap.store.contents import NO_STORAGE
@@ -59,32 +59,6 @@ def _line(
     )
 
 
-def _blocks(entries: Sequence[tuple[int, Entry]]) -> dict[str, Block]:
-    blocks: dict[str, Block] = {}
-    for phase, entry in entries:
-        if "missing" in entry:
-            continue
-        name, role = _name(entry), entry.get("role", "")
-        block = blocks[name] = Block(
-            name,
-            entry.get("object") or entry["type"],
-            "object" in entry,
-            entry["size"],
-            entry["shape"],
-            entry.get("strides"),
-            entry["address"],
-            role in ("pointer", "argument") and not entry.get("apart"),
-            "same" in entry,
-            phase,
-        )
-        outer, _, component = name.rpartition("%")
-        if parent := blocks.get(outer):
-            parent.components.add((component, block.address))
-        if block.strides:  # it is made contiguous, unless it is a component of what already was
-            block.can_host = not role and bool(parent and parent.can_host)
-    return blocks
-
-
 def _inputs(call: Call, offsets: Offsets) -> tuple[list[str], list[str]]:
     entries = [
         (phase, entry)
@@ -92,7 +66,7 @@ def _inputs(call: Call, offsets: Offsets) -> tuple[list[str], list[str]]:
         for entry in line
         if entry.get("missing") != "excluded"
     ]
-    blocks = _blocks(entries)
+    blocks = blocks_of(entries)
     links, lost = find_links(list(blocks.values()))
     fenced = fence([blocks[n] for n in call.routine.listed("open_ended") if n in blocks], links)
     hosts = {link.host for link in links.values()}

@@ -21,6 +21,8 @@ class Hook(NamedTuple):
     on_entry: list[str]
     on_other_entry: list[str]  # when the procedure is entered under another of its names
     on_exit: list[str]
+    declarations: Sequence[str] = ()
+    contained: Sequence[str] = ()  # internal procedures
 
 
 def return_name(scope: Scope) -> str:
@@ -90,10 +92,11 @@ def _unit_edits(hooks: list[Hook]) -> list[Edit]:
         ]
 
     uses = list(dict.fromkeys(line for hook in hooks for line in hook.uses))
+    declarations = dict.fromkeys(line for hook in hooks for line in hook.declarations)
     start = edits.before(source, first, with_directives=True)
     result: list[Edit] = [
         Insert(edits.after_header(source, unit.first), uses, indent),
-        Insert(start, entry_code(0), indent),
+        Insert(start, [*declarations, *entry_code(0)], indent),
     ]
     for position, header in enumerate(unit.headers[1:], 1):
         entry, label = header.statement, next(labels)
@@ -105,7 +108,11 @@ def _unit_edits(hooks: list[Hook]) -> list[Edit]:
             result.append(Insert(edits.before(source, entry), [jump], indent))
             result.append(Insert(edits.after(source, entry), landing, indent))
     exit_code = [line for hook in reversed(hooks) for line in hook.on_exit]
-    return result + _exit_edits(routine, exit_code, labels, indent)
+    result += _exit_edits(routine, exit_code, labels, indent)
+    for procedure in dict.fromkeys(tuple(hook.contained) for hook in hooks if hook.contained):
+        opening = [] if unit.contains else ["contains"]
+        result.append(Insert(edits.before(source, unit.last), [*opening, *procedure], indent))
+    return result
 
 
 def _exit_edits(

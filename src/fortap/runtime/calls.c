@@ -220,13 +220,16 @@ static void free_frame(fortap_frame *frame) {
   fortap_store_release(frame);
   free(frame->meta.bytes);
   free(frame->kept.slots);
+  free(frame->unnamed.slots);
+  free(frame->end_name.bytes);
+  fortap_free_held(frame->held);
   free(frame);
 }
 
 __attribute__((noinline)) static void pop_frame(void) {
   fortap_frame *frame = self.frame;
   self.frame = frame->outer;
-  free_frame(frame);
+  if (!frame->is_ending) free_frame(frame);
 }
 
 void fortap_leave(void) {
@@ -257,14 +260,15 @@ void fortap_suspend(int64_t id) {
   self.suspended = frame;
 }
 
-void fortap_resume(int64_t id) {
-  fortap_frame *frame = take_suspended(id);
+void fortap_reenter(fortap_frame *frame) {
   self.depth++;
   if (!frame) return;
   frame->outer = self.frame;
   frame->depth = self.depth;
   self.frame = frame;
 }
+
+void fortap_resume(int64_t id) { fortap_reenter(take_suspended(id)); }
 
 static void add_up_calls(void) {
   for (size_t i = 0; i < counters.capacity; i++) {

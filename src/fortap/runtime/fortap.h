@@ -259,6 +259,7 @@ fortap_procedure fortap_find_symbol(const char *name);
 void fortap_each_plan(void (*use)(fortap_plan_t *)); /* NULL: only load them */
 fortap_plan_t *fortap_load_plan(const char *symbol);
 bool fortap_plan_says(const fortap_plan_t *plan, const char *key); /* such as ";key=" */
+char *fortap_plan_value(const fortap_plan_t *plan, const char *key); /* to be freed */
 void fortap_plan_backend(fortap_backend backend);
 void fortap_plan_command(fortap_string command);
 void fortap_add_type(fortap_string name, fortap_procedure visit);
@@ -348,7 +349,10 @@ struct fortap_frame {
   fortap_plan_t *plan;
   bool *site_described, started, on_device, is_stencil;
   fortap_text meta;
-  fortap_table kept;
+  fortap_table kept, unnamed; /* extents; the numbers of procedures that have no name */
+  bool is_ending;             /* it has returned, but for finalising its locals */
+  fortap_text end_name;
+  struct fortap_held *held;
   fortap_exported exported[2]; /* its two savepoints */
   struct fortap_frame *next_watching;
   fortap_table saved; /* id of a routine that has run -> its saved locals, as it last left them */
@@ -358,6 +362,8 @@ extern bool fortap_may_be_idle; /* the program is linked with the runtime for an
 void fortap_start(void);
 void fortap_finish(void);
 fortap_frame *fortap_current_frame(void);
+void fortap_reenter(fortap_frame *frame);
+void fortap_leave(void);
 void fortap_expect_sites(void);
 
 /* savepoints.c: what descriptor.c calls once it has decoded its arguments */
@@ -366,7 +372,9 @@ extern int64_t (*fortap_owner_bytes)(const void *address); /* set by a memory pr
 void fortap_keep_extent(fortap_string name, int64_t value);
 int64_t fortap_kept_extent(fortap_string name);
 void fortap_begin_savepoint(fortap_string name);
+void fortap_commit(void);
 void fortap_describe_field(fortap_member *member, int kind);
+void fortap_record_note(const char *name, const char *text);
 void fortap_record_integer(const char *name, const int64_t *value);
 int64_t fortap_integer_at(const fortap_array *scalar);
 
@@ -437,7 +445,13 @@ void fortap_record_entry_modes(fortap_frame *frame);
 void fortap_record_exit_modes(fortap_frame *frame);
 void fortap_restore_modes(const fortap_script *inputs, const fortap_plan_t *plan);
 
+/* procedures.c */
+const char *fortap_procedure_name(fortap_procedure target, const char **reason); /* NULL: see the reason */
+fortap_procedure fortap_procedure_named(const char *name);
+
 /* restore.c */
+extern const fortap_plan_t *fortap_replayed_plan;
+bool fortap_restore_procedure(fortap_string name, fortap_procedure *pointer);
 extern int64_t fortap_restoration; /* counts the times that the inputs were restored */
 void fortap_restore_begin(fortap_script *inputs, int64_t noise_seed); /* 0: none; < 0: less */
 void fortap_restore_refill(void); /* until the walk settles, fill what is in place too */

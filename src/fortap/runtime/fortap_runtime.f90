@@ -6,6 +6,7 @@
 ! the program can see.
 module fortap_runtime_2
   use, intrinsic :: iso_c_binding, only: c_bool, c_char, c_f_pointer, c_funloc, c_funptr, c_int64_t, c_ptr
+  use, intrinsic :: iso_c_binding, only: c_null_ptr
   use, intrinsic :: iso_fortran_env, only: int8, int16, int32, int64, real32, real64
   implicit none
   private
@@ -16,6 +17,7 @@ module fortap_runtime_2
   public :: fortap_begin, fortap_field, fortap_text, fortap_missing, fortap_returns, fortap_commit
   public :: fortap_object, fortap_probing, fortap_element, fortap_variable, fortap_part, fortap_next
   public :: fortap_visiting, fortap_visited, fortap_parent, fortap_type, fortap_link, fortap_plan
+  public :: fortap_procedure, fortap_ending, fortap_begin_later, fortap_commit_later, fortap_mention
   public :: fortap_use_netcdf, fortap_use_serialbox
   public :: fortap_saved_start, fortap_saved_end
   public :: fortap_main, fortap_replays, fortap_replay_next, fortap_restoring, fortap_absent
@@ -41,6 +43,13 @@ module fortap_runtime_2
   end type
   type(mold), allocatable :: molds(:)
   integer :: mold_count = 0
+
+  ! A local that is finalised after all others, and then writes the second savepoint.
+  type fortap_ending
+    type(c_ptr) :: frame = c_null_ptr
+  contains
+    final :: finish
+  end type
 
   interface fortap_meta
     module procedure meta_int8, meta_int16, meta_int32, meta_int64, meta_real32, meta_real64
@@ -231,6 +240,28 @@ module fortap_runtime_2
     pure subroutine fortap_commit() bind(c)
     end subroutine
 
+    ! In place of fortap_begin, if fortap_commit_later follows.
+    pure subroutine fortap_begin_later(name) bind(c)
+      import
+      character(len=*, kind=c_char), intent(in) :: name
+    end subroutine
+
+    pure subroutine hold_savepoint(frame) bind(c, name='fortap_hold_savepoint')
+      import
+      type(c_ptr), intent(out) :: frame
+    end subroutine
+
+    pure subroutine end_call(frame) bind(c, name='fortap_end_call')
+      import
+      type(c_ptr), intent(inout) :: frame
+    end subroutine
+
+    logical(c_bool) function procedure_at(name, holder) bind(c, name='fortap_procedure_at')
+      import
+      character(len=*, kind=c_char), intent(in) :: name
+      type(*) :: holder
+    end function
+
     pure subroutine fortap_meta_value(key, type_name, scalar) bind(c)
       import
       character(len=*, kind=c_char), intent(in) :: key, type_name
@@ -268,6 +299,27 @@ contains
     character(*), intent(in) :: name, traits
     fortap_next = next(name, traits)
   end function
+
+  ! The holder's only component is a copy of a procedure pointer. True if it is to be copied back.
+  logical(c_bool) function fortap_procedure(name, holder)
+    character(*), intent(in) :: name
+    type(*) :: holder
+    fortap_procedure = procedure_at(name, holder)
+  end function
+
+  pure recursive subroutine fortap_commit_later(last)
+    type(fortap_ending), intent(inout) :: last
+    call hold_savepoint(last%frame)
+  end subroutine
+
+  pure recursive subroutine finish(last)
+    type(fortap_ending), intent(inout) :: last
+    call end_call(last%frame)
+  end subroutine
+
+  pure recursive subroutine fortap_mention(last)
+    type(fortap_ending), intent(in) :: last
+  end subroutine
 
   pure recursive subroutine fortap_element(element)
     class(*), intent(in) :: element

@@ -132,10 +132,7 @@ void fortap_record_entry_modes(fortap_frame *frame) {
     is_usual &= i < THREADS ? !frame->modes[i] && !at_start[i] : frame->modes[i] == NONE;
     if (frame->modes[i] != NONE) length += sprintf(text + length, ";%s=%lld", names[i], (long long)frame->modes[i]);
   }
-  fortap_member member;
-  fortap_member_init(&member, fortap_string_of("modes@entry"), fortap_string_of("hidden"));
-  member.reason = fortap_string_of(text);
-  if (!is_usual) fortap_walk_member(&member);
+  if (!is_usual) fortap_record_note("modes@entry", text);
 }
 
 void fortap_record_exit_modes(fortap_frame *frame) {

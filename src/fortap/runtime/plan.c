@@ -138,6 +138,8 @@ void fortap_plan_command(fortap_string command) {
 
 bool fortap_plan_says(const fortap_plan_t *plan, const char *key) { return plan && plan->site && strstr(plan->site, key); }
 
+char *fortap_plan_value(const fortap_plan_t *plan, const char *key) { return fortap_site_value(strchr(plan->site, '|') + 1, key); }
+
 void fortap_plan_backend(fortap_backend backend) { loading->backend = backend; }
 
 fortap_plan_t *fortap_load_plan(const char *symbol) {

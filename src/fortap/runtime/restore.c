@@ -11,6 +11,7 @@
 enum { CHUNK = 512 << 10, MOST_ROUNDS = 100, FENCE = 256 << 20 };
 
 int64_t fortap_restoration;
+const fortap_plan_t *fortap_replayed_plan;
 static fortap_script *script;
 static uint64_t noise;
 static bool spares_exact; /* scalars, and round numbers such as 1 and 0.25 */
@@ -23,12 +24,30 @@ static bool accepted, in_the_way, last_attempt;
 
 static bool is(const fortap_entry *entry, const char *action) { return strcmp(entry->action, action) == 0; }
 
+/* Some code has acted by the time of the first savepoint, and no output would show an edit to it. */
+static void check_prelude(void) {
+  const fortap_entry *entry = fortap_script_find(script, fortap_string_of("prelude@entry"));
+  const char *captured = entry ? strchr(entry->type, '=') : NULL;
+  char *code = fortap_plan_value(fortap_replayed_plan, ";prelude_code="), *what = fortap_plan_value(fortap_replayed_plan, ";prelude=");
+  fortap_text text = {0};
+  if (code && what && strcmp(code, captured ? captured + 1 : "")) {
+    fortap_text_add(&text, *what ? what : "a final procedure or an initial target");
+    fortap_text_add(&text, " is not as it was captured, and acts before the first savepoint; capture again, or replay the caller");
+    fortap_replay_problem("obstacle", (fortap_string){text.bytes, text.length});
+  }
+  free(code);
+  free(what);
+  fortap_replay_check();
+}
+
 void fortap_restore_begin(fortap_script *inputs, int64_t noise_seed) {
   script = inputs;
   noise = (uint64_t)noise_seed;
   spares_exact = noise_seed < 0;
   fortap_restoration++;
-  fortap_restore_modes(inputs, fortap_replay_plan());
+  fortap_replayed_plan = fortap_replay_plan();
+  fortap_restore_modes(inputs, fortap_replayed_plan);
+  if (fortap_restoration == 1) check_prelude();
 }
 
 void fortap_restore_refill(void) { refilling = true; }
@@ -137,6 +156,19 @@ const char *fortap_restore_member(const fortap_member *member, bool dynamic) {
   }
   if (!dynamic && !is(entry, "none")) fortap_replay_problem("changed", member->name);
   return NULL;
+}
+
+bool fortap_restore_procedure(fortap_string name, fortap_procedure *pointer) {
+  const fortap_entry *entry = fortap_script_find(script, name);
+  char target[512] = "";
+  uint32_t crc = 0;
+  *pointer = NULL;
+  if (!entry) fortap_replay_problem("needs", name);
+  else if (is(entry, "none") || is(entry, "skip")) return is(entry, "none");
+  else if (strcmp(entry->type, "character") || entry->rank || (size_t)entry->size >= sizeof target) fortap_replay_problem("changed", name);
+  else if (!fortap_entry_read(script, entry, 0, (size_t)entry->size, target, &crc) || crc != entry->crc) fortap_replay_problem("damaged", name);
+  else *pointer = fortap_procedure_named(target);
+  return true;
 }
 
 /* A routine that reaches past the end faults at once, where it would have spoilt other data. */

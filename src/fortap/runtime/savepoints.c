@@ -1,6 +1,7 @@
 /* Turns the generated calls of one captured invocation into records of the store. */
 #include "fortap.h"
 
+#include <stdio.h>
 #include <string.h>
 
 static bool writing; /* a replay writes only the end, and only for Python to compare */
@@ -63,6 +64,50 @@ void fortap_begin_savepoint(fortap_string name) {
   fortap_walk_begin(wanted ? FORTAP_RECORD : FORTAP_IDLE, frame->plan->in_sight);
 }
 
+/* The routine's own variables are described now, and read once its locals are finalised. */
+void fortap_begin_later(const void *name_descriptor) {
+  fortap_frame *frame = fortap_current_frame();
+  fortap_string name = fortap_string_in(name_descriptor);
+  fortap_lock();
+  fortap_text_bytes(&frame->end_name, name.bytes, name.length);
+  frame->meta.failed |= frame->end_name.failed;
+  fortap_walk_begin(FORTAP_HOLD, frame->plan->in_sight);
+}
+
+void fortap_hold_savepoint(fortap_frame **ending) {
+  fortap_frame *frame = *ending = fortap_current_frame();
+  frame->held = fortap_walk_end();
+  frame->is_ending = true;
+  fortap_unlock();
+}
+
+void fortap_end_call(fortap_frame **ending) {
+  fortap_frame *frame = *ending;
+  if (!frame) return;
+  *ending = NULL;
+  frame->is_ending = false;
+  fortap_reenter(frame);
+  fortap_begin_savepoint((fortap_string){frame->end_name.bytes, frame->end_name.length});
+  fortap_walk_held(frame->held);
+  fortap_commit();
+  fortap_leave();
+}
+
+/* For a replay, and for no reader: a hidden entry with no data, whose text is ";KEY=VALUE...". */
+void fortap_record_note(const char *name, const char *text) {
+  fortap_member member;
+  fortap_member_init(&member, fortap_string_of(name), fortap_string_of("hidden"));
+  member.reason = fortap_string_of(text);
+  fortap_walk_member(&member);
+}
+
+static void record_entry_notes(fortap_frame *frame) {
+  char text[64] = ";code=";
+  const char *code = frame->plan->site ? strstr(frame->plan->site, ";prelude_code=") : NULL;
+  if (code && sscanf(code, ";prelude_code=%40[0-9a-f]", text + strlen(text)) == 1) fortap_record_note("prelude@entry", text);
+  fortap_record_entry_modes(frame);
+}
+
 void fortap_record_integer(const char *name, const int64_t *value) {
   fortap_member member;
   fortap_member_init(&member, fortap_string_of(name), fortap_string_of("integer"));
@@ -81,7 +126,7 @@ void fortap_returns(int64_t number, int64_t labels) {
 
 void fortap_commit(void) {
   fortap_frame *frame = fortap_current_frame();
-  if (!frame->is_stencil) (frame->started ? fortap_record_exit_modes : fortap_record_entry_modes)(frame);
+  if (!frame->is_stencil) (frame->started ? fortap_record_exit_modes : record_entry_notes)(frame);
   for (const fortap_scope *scope = frame->plan->scopes; scope; scope = scope->next)
     if (scope->visit) fortap_walk_scope(scope);
   if (frame->started) fortap_record_saved(frame);

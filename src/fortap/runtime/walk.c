@@ -298,6 +298,31 @@ bool fortap_walk_next(fortap_string name, fortap_string traits) {
   return dynamic.active = false;
 }
 
+static void describe_procedure(fortap_procedure target) {
+  fortap_member member;
+  const char *reason, *text = fortap_procedure_name(target, &reason);
+  fortap_member_init(&member, current_path(), fortap_string_of("character apart"));
+  member.view = here->view;
+  member.type = "character";
+  member.array.address = text;
+  member.array.element_size = text ? strlen(text) : 0;
+  if (text) handle(&member, NULL, true);
+  else no_data(reason, here->view);
+}
+
+/* Like a pointer to data, it is visited in each element of an array. */
+bool fortap_procedure_at(const void *name, fortap_procedure *pointer) {
+  size_t length = path.length;
+  fortap_choice choice;
+  bool is_changed = false;
+  if (!enter(fortap_string_in(name), fortap_string_of(""), &choice)) return false;
+  dynamic_members++;
+  if (here->pass != FIXED && mode == FORTAP_RESTORE) is_changed = fortap_restore_procedure(current_path(), pointer);
+  else if (here->pass != FIXED) describe_procedure(*pointer);
+  fortap_text_cut(&path, length);
+  return is_changed;
+}
+
 /* No descriptor of an array of derived type can be relied on, so generated code passes the
    first element and its neighbours, for as long as fortap_probing asks. */
 static void ask_next_element(void) {

@@ -2,8 +2,9 @@
 
 from dataclasses import replace
 
+from fortap.capture.frontends.boundary import finalized_locals
 from fortap.capture.frontends.expressions import guards_of, user_expression
-from fortap.capture.frontends.members import member
+from fortap.capture.frontends.members import PROCEDURE_POINTER, member
 from fortap.capture.frontends.parallelism import communicates
 from fortap.capture.frontends.state import State
 from fortap.capture.plan import (
@@ -91,6 +92,8 @@ def plan_routine(routine: Routine, settings: Settings, analysis: Analysis) -> tu
             end.append(_item(state, symbol, extents, constant=True))
     for variable in state.host_variables:
         item = guarded(member(variable.scope, variable.symbol, state.types), variable.symbol)
+        if variable.symbol.has("procedure"):
+            item = LeftOut(variable.symbol.name, PROCEDURE_POINTER)
         start.append(item)
         end.append(item)
     grid = _grid(routine)
@@ -124,6 +127,7 @@ def plan_routine(routine: Routine, settings: Settings, analysis: Analysis) -> tu
         communicates(state.usage),
         tuple(spelled.items()),
         labels=routine.header.dummies.count("*"),
+        finalized=finalized_locals(routine, state.types),
     )
     return region, state
 

@@ -9,16 +9,26 @@ from fortap.model.projection import initial_text
 from fortap.model.scope import Scope
 from fortap.model.symbols import Symbol
 from fortap.model.types import DerivedType, Types
+from fortap.source.spelling import groups, squeeze
 
+PROCEDURE_POINTER = "a procedure pointer"
 _MPI_HANDLE = re.compile(r"mpi_(comm|datatype|errhandler|file|group|info|message|op|request|win)")
 _HANDLES = {"c_ptr": "a C pointer", "c_funptr": "a C function pointer"}
+
+
+def _procedure_pointer(scope: Scope, symbol: Symbol, prefix: str) -> Field | LeftOut:
+    """The code that describes it must see its interface."""
+    code = squeeze(symbol.statement.code)
+    if not code.startswith("procedure(") or (prefix and not scope.unit.is_module):
+        return LeftOut(symbol.name, PROCEDURE_POINTER)
+    return Field(symbol.name, prefix + symbol.name, "procedure", 0, interface=groups(code)[0])
 
 
 @functools.cache  # each routine of a sweep asks again
 def member(scope: Scope, symbol: Symbol, types: Types, prefix: str = "") -> Field | LeftOut:
     name, declared = symbol.name, scope.type_of(symbol)
     if symbol.has("procedure"):
-        return LeftOut(name, "a procedure pointer")
+        return _procedure_pointer(scope, symbol, prefix)
     if declared is None:
         return LeftOut(name, "its declaration cannot be read")
     if symbol.has("pointee"):

@@ -4,6 +4,7 @@ import itertools
 import re
 from dataclasses import replace
 
+from fortap.capture.backends.native.finalization import why_no_last_local
 from fortap.capture.backends.native.writer import Writer
 from fortap.capture.frontends.members import member
 from fortap.capture.frontends.state import State
@@ -65,6 +66,8 @@ def obstacle(routine: Routine, region: Region) -> str:
             return f"{symbol.name} is a coarray or has assumed rank"
         elif declared and declared.length == "*" and symbol.has("result", "allocatable", "pointer"):
             return f"{symbol.name} takes its length from the caller's declaration"
+    if reason := why_no_last_local(routine, region):
+        return reason
     if sum(map(_needs_variant, _dummies(routine))) > _MOST_VARIANTS:
         return (
             f"over {_MOST_VARIANTS} of its optional arguments are allocatable, pointers, VALUE, "
@@ -92,7 +95,7 @@ def _actual(routine: Routine, symbol: Symbol, item: Field) -> tuple[Field, str]:
         hidden=False,
         constant=False,
         extent="",
-        contiguous=role == "pointer" and is_whole,
+        contiguous=role == "pointer" and is_whole and bool(item.rank),
     )
     attributes = [
         role,
@@ -169,7 +172,7 @@ def replay_code(writer: Writer, region: Region, state: State) -> tuple[list[str]
             restore += writer.visit(actual)
         elif symbol.has("pointer"):
             restore.append(f"nullify ({symbol.name})")
-    for variable in state.host_variables:
+    for variable in (v for v in state.host_variables if not v.symbol.has("procedure")):
         restore += writer.visit(member(variable.scope, variable.symbol, state.types))
     calls = []
     for choice in itertools.product((True, False), repeat=len(variants)):

@@ -1,6 +1,7 @@
 """The code that a captured routine runs on entry and on exit."""
 
 from fortap.cache import short_hash
+from fortap.capture.backends.native.finalization import last_local
 from fortap.capture.backends.native.writer import Writer
 from fortap.capture.plan import (
     Expression,
@@ -22,13 +23,17 @@ def capture_hook(routine: Routine, region: Region, site: str) -> Hook:
     writer = Writer(routine.scope)
     on_entry = _entry(writer, region, site, routine.is_pure)
     capturing = writer.function("capturing")
-    at_end = _savepoint(writer, region.end)
+    last = last_local(writer, routine, region)
+    at_end = [writer.call("begin_later" if last else "begin", literal(region.end.name))]
+    at_end += _items(writer, region.end.contents)
     if region.labels:
         taken = writer.integer(return_name(routine.scope)), writer.constant(region.labels)
-        at_end.insert(-1, writer.call("returns", *taken))
+        at_end.append(writer.call("returns", *taken))
+    at_end += last.commit if last else [writer.call("commit")]
     on_exit = [*if_(capturing, at_end), writer.call("leave")]
     on_other_entry = [writer.call("bypass")] if len(routine.scope.unit.headers) > 1 else []
-    return Hook(routine, writer.uses(), on_entry, on_other_entry, on_exit)
+    hook = Hook(routine, writer.uses(), on_entry, on_other_entry, on_exit)
+    return hook._replace(declarations=last.declarations, contained=last.contained) if last else hook
 
 
 def stencil_code(

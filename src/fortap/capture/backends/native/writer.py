@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 
 from fortap.capture.plan import ByOwner, Field, LeftOut, Value
 from fortap.rewrite.folding import literal
-from fortap.rewrite.speller import Speller, if_, indented, while_
+from fortap.rewrite.speller import Speller, block, if_, indented, while_
 from fortap.source.directives import may_use_openacc
 
 
@@ -92,6 +92,8 @@ class Writer(Speller):
         """Lets the runtime record it or restore it, whichever it is doing."""
         if isinstance(item, LeftOut):
             return [self.missing(item.name, item.reason)]
+        if item.type == "procedure":
+            return self._procedure_pointer(item)
         if not item.role:
             return self.describe(item)
         data, is_pointer = item.reference, item.role == "pointer"
@@ -104,6 +106,17 @@ class Writer(Speller):
         return while_(
             self.function("next", literal(item.name), traits),
             body + if_(there, self.describe(item)),
+        )
+
+    def _procedure_pointer(self, item: Field) -> list[str]:
+        """Only as a component can a pointer with any interface be passed to the runtime."""
+        kind, holder = f"{self.prefix}holding", f"{self.prefix}holder"
+        component = f"  procedure({item.interface}), pointer, nopass :: target"
+        changes = self.function("procedure", literal(item.name), holder)
+        return block(
+            [f"type {kind}", component, "end type", f"type({kind}) :: {holder}"],
+            [f"{holder}%target => {item.reference}"],
+            if_(changes, [f"{item.reference} => {holder}%target"]),
         )
 
     def _dimensions(self, item: Field, *parts: str) -> str:
@@ -148,10 +161,14 @@ class Writer(Speller):
         data = item.reference
         if item.type == "class":
             return self.with_current(item.declared, f"{data} => ")
-        if not item.rank:
-            return [self.point_at_current(data)]
-        section = "" if item.contiguous else self._dimensions(item, "first", "last", "step")
-        return [
-            self.point_at_current(data, f"{self.name('box')}(:{item.rank})"),
-            f"{data}{self._dimensions(item, 'lower', '')} => {data}{section}",
-        ]
+        whole = f"{self.prefix}string" if item.deferred_length else data
+        box = [f"{self.name('box')}(:{item.rank})"] if item.rank else []
+        lines = [self.point_at_current(whole, *box)]
+        if item.rank or whole != data:
+            section = "" if item.contiguous else self._dimensions(item, "first", "last", "step")
+            lines.append(f"{data}{self._dimensions(item, 'lower', '')} => {whole}{section}")
+        if whole == data:
+            return lines
+        declared = f"character({self.name('length')}, {self.intrinsic('kind', data)}), pointer"
+        declared += ", contiguous" * item.contiguous
+        return block([f"{declared} :: {whole}{self._dimensions(item, '', '')}"], lines)
