@@ -9,8 +9,6 @@ from conftest import FC, Project, series
 import fortap
 from fortap.store.opening import load_store
 
-pytestmark = pytest.mark.gfortran
-
 # Each routine keeps a count, which starts again when its library is loaded again.
 LIBRARY = """
 module of_NAME
@@ -173,6 +171,7 @@ end
 """
 
 
+@pytest.mark.gfortran
 def test_a_rank_that_comes_from_the_program_may_never_come(project):
     project.write("fortap.toml", 'routine = "f"\nrank-from = "me"\nbackend = "netcdf"\n')
     project.write("p.f90", RANKED)

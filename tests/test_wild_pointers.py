@@ -16,6 +16,8 @@ module m
     character(:), pointer :: word, words(:, :)
     character(:, 4), pointer :: wide(:)
     type(point), pointer :: points(:, :)
+    class(point), pointer :: some(:)
+    class(*), pointer :: any
     integer(8) :: count
   end type
 contains
@@ -23,6 +25,7 @@ contains
     type(state), intent(inout) :: s
     logical, intent(in) :: wanted
     if (wanted) print *, s%cube, s%line, s%word, s%words, s%wide, s%points(1, 1)%x, s%points(1, 1)%w
+    if (wanted) print *, s%some(1)%x, associated(s%any)
     s%count = s%count + 1
   end subroutine
 end module
@@ -72,9 +75,34 @@ def test_any_leftovers_in_a_pointer_can_be_read_and_replayed(project):
     assert [point["s%count"] for point in store.select("f_out")] == [*range(2, len(objects) + 2)]
     values = [point[name] for point in store.savepoints for name in point]
     assert any(np.size(value) == 0 for value in values) and not store.problems
+    for form in ("serialbox", "netcdf"):
+        assert not command("convert", project.path / "capture", project.path / form, "--to", form)
     assert not command("ls", project.path / "capture")
     assert not command("diff", project.path / "capture", project.path / "capture")
     empty = [p for p in store.select("f_in") if any(0 in np.shape(p[name]) for name in p)]
     for point in empty[: 2 * SCALE]:
         report = project.fortap(f"replay capture p.f90 --call {point.meta['call']}", None).stdout
         assert "not compared" in report and "different" not in report
+
+
+LABELLED = """
+subroutine f(label, x)
+  character(*) label
+end
+character(256) bytes
+do i = 1, 256
+  bytes(i:i) = char(i - 1)
+end do
+call f(bytes, transfer(-1, 0.))
+call f('"},"pair":7,"fields":[', 1.)
+call f(bytes(9:2), 2.)
+end
+"""
+
+
+def test_metadata_may_hold_any_bytes(project):
+    store = project.capture(LABELLED, "--routine f --calls all --meta label=label --meta x=x")
+    labels = [p.meta["label"].encode("utf-8", "surrogateescape") for p in store.select("f_out")]
+    assert labels == [bytes(range(256)), b'"},"pair":7,"fields":[', b""]
+    assert np.isnan(store.savepoints[0].meta["x"])
+    assert not command("diff", project.path / "capture", project.path / "capture")
