@@ -1,5 +1,6 @@
 """A replay builds the code that it was asked for, and a capture brings no code of its own."""
 
+import os
 import shutil
 
 import pytest
@@ -119,3 +120,38 @@ def test_recorded_flags_that_load_or_run_something_are_dropped():
     words += " -fpre-include=x.h -fcompare-debug=-B. -foffload-options=-B. -fpass-plugin=x -Xflang"
     assert portable_flags([*words.split(), "-load", "-O2", "-fopenmp"]) == ["-O2", "-fopenmp"]
     assert not macro_name("@flags")
+
+
+def test_an_extracted_kernel_follows_all_that_its_compilers_read(project):
+    def check(status):
+        return project.sh("make -j2 -C k check CC='cc -O0'", status)
+
+    def change(name, old, new, status=2):
+        """Only for one check, and the file keeps its time."""
+        path = project.path / "k/src" / name
+        before, text = path.stat(), path.read_text()
+        for content in (text.replace(old, new), text):
+            path.write_text(content)
+            os.utime(path, ns=(before.st_atime_ns, before.st_mtime_ns))
+            if content != text:
+                result = check(status)
+        return result.stdout
+
+    folder = "a $b #c\\#"
+    project.write("src/p.F90", "subroutine f(x, s)\ncharacter(9) s\ninclude 'leave.inc'\nend\n")
+    project.write("src/leave.inc", "call g(x, s)\nreturn\n")
+    project.write("src/main.f90", "character(9) s\nx = 1\ncall f(x, s)\nend\n")
+    project.write(
+        f"src/{folder}/g.F90", "subroutine g(x, s)\ncharacter(9) s\ns = TAG\ncall h(x)\nend\n"
+    )
+    project.write("src/h.c", "#include <k.h>\nvoid h_(float *x) { *x *= K; }\n")
+    project.write("inc/k.h", '#include "deep er/k.h"\n')
+    project.write("inc/deep er/k.h", "#define K 2\n")
+    project.sh(["fortap", "run", "src", "--routine=f", "-Iinc", f"-DTAG='{folder}'"])
+    project.fortap("extract capture src -o k")
+    check(0)
+    assert " -c " not in check(0).stdout
+    assert "x: 1 of 1" in change("inc/deep er/k.h", "2", "3")
+    assert "x: 1 of 1" in change(f"src/{folder}/g.F90", "call h(x)", "x = 7.000")
+    assert "holds a copy of src/src/leave.inc" in change("src/leave.inc", "call", "!all")
+    check(0)

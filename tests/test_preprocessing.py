@@ -237,3 +237,29 @@ def test_macros_reach_neither_generated_code_nor_an_inlined_include(project):
     """
     after = project.replayed(text, "--routine s", "p.F90").savepoint("s_out")
     assert after["x"] == 3 and after.bounds("a") == ((2, 3),)
+
+
+@pytest.mark.parametrize("name", ["p.F90", "p.F"])
+def test_a_macro_that_was_expanded_may_not_change(project, name):
+    text = """
+        |#define LEAVE(v) v = v*FACTOR; return
+        |      subroutine s(x)
+        |      character(LENGTH) t
+        |      common /c/ t
+        |      t = FREE
+        |      if (x > LIMIT(1, 2)) then; t = TAG; LEAVE(x); end if
+        |      end
+    """
+    given = {"FACTOR": "2.0", "LENGTH": "17", "TAG": '"a b"', "LIMIT(a,b)": "max(a, b)"}
+
+    def compiled(**changed):
+        words = [f"-D{key}={value}" for key, value in ({"FREE": "'b'"} | given | changed).items()]
+        return project.sh([FC, *words, *config, "-c", f"out/{name}"], status=None)
+
+    project.write(name, text)
+    words = [f"-D{key}={value}" for key, value in given.items()]
+    project.sh(["fortap", "instrument", name, "--routine", "s", "-o", "out", "-DFREE='a'", *words])
+    config = project.fortap("config --fflags").stdout.split()
+    assert (same := compiled()).returncode == 0, same.stderr
+    for key, value in zip(given, ["3.0", "18", '"a  b"', "min(a, b)"], strict=True):
+        assert compiled(**{key: value}).returncode, key

@@ -20,6 +20,7 @@ from fortap.progress import with_progress
 from fortap.rewrite.changes import Changes
 from fortap.rewrite.defines import defines_guard
 from fortap.rewrite.edits import Insert, Place
+from fortap.rewrite.expansions import expansions_guard
 from fortap.rewrite.folding import Form, fold
 from fortap.rewrite.render import render
 from fortap.rewrite.speller import export_code
@@ -106,7 +107,10 @@ def _rendered(
     options = Options(source.fixed, width, for_serialbox=real, markers=build.markers)
     exports = [line for each in changes.exported for line in export_code(*each, build.is_portable)]
     external = [*exports, *changes.external, *([] if own else changes.directives)]
-    text = render(source, changes.all_edits(), prologue, external, build.markers)
+    text = render(source, edits := changes.all_edits(), prologue, external, build.markers)
+    if build.by_user or not build.markers:  # it is compiled later, and perhaps after edits
+        guard = expansions_guard(source, changes, edits)
+        text += "".join(f"{line}\n" for line in guard).encode("latin-1")
     if acts:
         text = expand(text.decode("latin-1"), path, options).encode("latin-1")
     elif own:  # the backend's directives alone: the user's could change the results

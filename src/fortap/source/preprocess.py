@@ -73,10 +73,17 @@ def preprocess_together(paths: Sequence[str], compiler: Compiler, flags: Flags) 
     return dict(zip(paths, [*(text + "\n" for text in texts[:-1]), texts[-1]], strict=True))
 
 
-def preprocess(path: str, compiler: Compiler, flags: Flags) -> str:
+def final_macros(path: str, compiler: Compiler, flags: Flags) -> dict[str, tuple[str, str]]:
+    """The parameters and the body of each macro that is defined at the end of a file."""
+    listed = preprocess(path, compiler, flags, ["-dM"])
+    found = re.findall(r"^#define (\w+)(\([^)]*\))?(.*)", listed, re.M)
+    return {name: (parameters, body.strip()) for name, parameters, body in found}
+
+
+def preprocess(path: str, compiler: Compiler, flags: Flags, more: Sequence[str] = ()) -> str:
     """The preprocessed text, with GNU line markers."""
     if compiler.family == "gnu":
-        return _run(_gnu_command([path], compiler, flags))
+        return _run(_gnu_command([path], Compiler((*compiler.command, *more)), flags))
     includes = [f"-I{directory}" for directory in flags.include_dirs]
     # Other compilers reflow the text under -E, so they only supply their predefined macros.
     tested = {
@@ -89,7 +96,7 @@ def preprocess(path: str, compiler: Compiler, flags: Flags) -> str:
     predefined = [f"-D{name}={value}" for name, value in values.items() if value is not None]
     includes += [f"-I{directory}" for directory in compiler.own_include_dirs() if directory]
     options = ["-E", "-traditional-cpp", "-undef", "-nostdinc", "-w", *predefined, *flags.macros]
-    return _run([*c_compiler().command, *options, *includes, "-x", "c", _operand(path)])
+    return _run([*c_compiler().command, *options, *more, *includes, "-x", "c", _operand(path)])
 
 
 def _run(command: list[str]) -> str:
