@@ -150,18 +150,20 @@ static bool pages_readable(uintptr_t first, uintptr_t last) {
 
 static const int64_t limit = INT64_C(1) << 56; /* no address space is larger */
 
-/* Whether a program can have made it. An empty array has no memory that could show it up, and
-   yet readers and replays multiply its other extents, and make a type of its strings' length. */
+/* Whether a program can have made it. An empty array has no memory that could show it up, and yet
+   readers multiply its other extents, list their indices and make a type of its strings' length. */
 static bool is_plausible(const fortap_array *array) {
   if (array->element_size >= (uint64_t)limit) return false;
-  int64_t size = array->element_size ? (int64_t)array->element_size : 1, upper;
+  int64_t size = array->element_size ? (int64_t)array->element_size : 1, largest = size, upper;
+  bool is_empty = !array->element_size;
   for (int d = 0; d < array->rank; d++) {
     int64_t extent = array->extent[d];
     if (extent < 0 || extent > limit / size || __builtin_add_overflow(array->lower[d], extent - 1, &upper)) return false;
+    if (extent > largest) largest = extent;
     if (extent) size *= extent;
-    else if (array->element_size > INT32_MAX) return false;
+    else is_empty = true;
   }
-  return true;
+  return !is_empty || largest <= INT32_MAX;
 }
 
 /* Any description may be garbage: real programs pass pointers that were never set, arrays

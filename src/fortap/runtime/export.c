@@ -63,12 +63,14 @@ void fortap_export_link(const char *before, const char *after, bool is_own) {
 }
 
 /* Until the new run has an archive, the links would lead to that of the run before. */
-void fortap_export_unlink(const char *store, const char *wanted_prefix, int64_t rank) {
-  static const char *const ends[][2] = {{"MetaData-", ".json"}, {"ArchiveMetaData-", ".json"}, {"", ".nc"}};
+void fortap_export_unlink(const char *store, const fortap_store_settings *settings, int64_t rank) {
+  static const char *const ends[][2] = {{"", ".nc"}, {"MetaData-", ".json"}, {"ArchiveMetaData-", ".json"}};
+  const char *name = *settings->prefix ? settings->prefix : "capture";
+  bool is_netcdf = strcmp(settings->backend, "netcdf") == 0;
   char link[8192], target[4], suffix[32] = "";
   if (rank >= 0) snprintf(suffix, sizeof suffix, "_rank%lld", (long long)rank);
-  for (size_t i = 0; i < sizeof ends / sizeof *ends; i++) {
-    snprintf(link, sizeof link, "%s/%s%s%s%s", store, ends[i][0], *wanted_prefix ? wanted_prefix : "capture", suffix, ends[i][1]);
+  for (int i = is_netcdf ? 0 : 1; i < (is_netcdf ? 1 : 3); i++) {
+    snprintf(link, sizeof link, "%s/%s%s%s%s", store, ends[i][0], name, suffix, ends[i][1]);
     if (readlink(link, target, sizeof target) == sizeof target && memcmp(target, "run-", sizeof target) == 0) unlink(link);
   }
 }

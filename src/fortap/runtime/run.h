@@ -39,7 +39,7 @@ void fortap_store_expect(const fortap_store_settings *settings);
 void fortap_store_close(void);
 
 /* export.c */
-void fortap_export_unlink(const char *store, const char *prefix, int64_t rank);
+void fortap_export_unlink(const char *store, const fortap_store_settings *settings, int64_t rank);
 
 /* watched.c */
 extern _Thread_local bool fortap_in_library;

@@ -144,7 +144,7 @@ static void reserve_run(void) {
   }
   fortap_job_reserve(&job, store_path.bytes, &reserved);
   if (!exports() || !reserved.length) return;
-  fortap_export_unlink(store_path.bytes, settings.prefix, job.rank < 0 && settings.rank_from_program ? 0 : job.rank);
+  fortap_export_unlink(store_path.bytes, &settings, job.rank < 0 && settings.rank_from_program ? 0 : job.rank);
 }
 
 static int begin_run(void) {
@@ -161,7 +161,7 @@ static int begin_run(void) {
   snprintf(run->name, sizeof run->name, "%s", files.stem.bytes + store_path.length + 1);
   fortap_run_publish(run, store_path.bytes);
   if (error || !exports()) return error;
-  fortap_export_unlink(store_path.bytes, settings.prefix, job.rank);
+  fortap_export_unlink(store_path.bytes, &settings, job.rank);
   fortap_export_configure(files.stem.bytes, settings.prefix, job.rank);
   files.mirror = export_line;
   return export_line((fortap_string){files.line.bytes, files.line.length});
