@@ -99,6 +99,10 @@ FINALS = """
           allocate (other :: z); z%id = 4; b%id = 5
         end subroutine
       end subroutine
+      subroutine unlimited()
+        class(*), allocatable :: u
+        allocate (guard :: u)
+      end subroutine
       subroutine dropping()
         deallocate (kept)
       end subroutine
@@ -109,20 +113,21 @@ FINALS = """
     x = plain(total, 1.); print *, trace
     call early(); print *, trace
     call hosting(); print *, trace
+    call unlimited(); print *, trace
     call dropping(); print *, trace
     end
 """
 
 
 def test_the_second_savepoint_follows_the_finalisation_of_locals(project):
-    names = ["plain", "early", "hosting", "dropping"]
+    names = ["plain", "early", "hosting", "unlimited", "dropping"]
     store = project.capture(FINALS, " ".join(f"--routine {n}" for n in names), fflags="-O2")
     printed = [int(word) for word in project.last.stdout.split()]
     assert [store.savepoint(f"{name}_out")["trace"] for name in names] == printed
     after = store.savepoint("plain_out")
     assert (after["total"], after["plain"], after["x"]) == (2, 2, 1)
     project.fortap("replay capture p.f90 --repeat 2")
-    assert "4 different" in edited(project, FINALS, "10*trace", "11*trace + 1", 1)
+    assert "5 different" in edited(project, FINALS, "10*trace", "11*trace + 1", 1)
 
 
 def test_an_edit_to_the_finalisation_of_an_output_is_refused(project):
@@ -270,3 +275,77 @@ def test_overlap_that_cannot_be_restored_is_refused_if_it_matters(project):
     project.capture(text, "--routine writes --routine reads")
     writes, reads = project.json("replay capture p.f90", status=2)["calls"]
     assert "share memory" in writes["problem"] and reads["status"] == "equal"
+
+
+def test_data_is_compared_after_its_pointer_has_moved_on(project):
+    text = """
+        module m
+          type node
+            integer :: k = 0
+            type(node), pointer :: next => null()
+          end type
+          type(node), pointer :: tail
+          real, pointer :: window(:), scratch(:), view(:)
+        contains
+          subroutine s(p)
+            real, pointer :: p(:)
+            type(node), pointer :: new
+            p = p + 1; nullify (p)
+            window = 2; window => view
+            allocate (new); tail%next => new; tail => new
+            scratch = 3; deallocate (scratch); allocate (scratch(9)); scratch = 4
+          end subroutine
+        end module
+        use m
+        real, target :: a(6) = 0, b(2) = 0
+        real, pointer :: p(:)
+        allocate (tail, scratch(2), view(1)); scratch = 0; view = 0
+        p => a(::2); window => b
+        call s(p)
+        end
+    """
+    after = project.replayed(text, "--routine s").savepoint("s_out")
+    assert (after["p@former"].tolist(), after["window@former"].tolist()) == ([1, 1, 1], [2, 2])
+    assert "scratch@former" not in after
+    broken = text.replace("p + 1", "p + 2").replace("window = 2;", "")
+    report = edited(project, broken, "tail%next => new;", "tail%next => null();", 1)
+    assert all(f"{name}@former" in report for name in ("p", "window", "tail"))
+
+
+def test_dangling_pointers_are_not_followed(project):
+    text = """
+        module m
+          type box
+            real, allocatable :: a(:)
+          end type
+          type(box), pointer :: gone
+          real, pointer :: inside(:), owner(:), alias(:), local(:), live(:)
+        contains
+          subroutine s(follows, x)
+            logical :: follows
+            if (follows) then
+              gone%a = 1; inside = 1; alias = 1; local = 1
+            end if
+            deallocate (owner)
+            x = sum(live)
+          end subroutine
+          subroutine point_at_local()
+            real, target :: deep(4000)
+            deep = 0
+            local => deep(1:2)
+          end subroutine
+        end module
+        use m
+        type(box), pointer :: b
+        real, pointer :: old(:)
+        allocate (old(50)); deallocate (old); allocate (live(50)); live = 1
+        allocate (b, old(500), owner(5)); b%a = [1.]; owner = 0
+        gone => b; inside => old(100:); alias => owner
+        deallocate (b, old)
+        call point_at_local()
+        call s(.false., x)
+        end
+    """
+    before, after = project.replayed(text, "--routine s").savepoints
+    assert before.missing == dict.fromkeys(["gone", "inside", "local"], "unreadable")
+    assert after.missing["alias"] == "unreadable" and after["x"] == 50

@@ -23,7 +23,7 @@ from fortap.capture.targets import Target
 from fortap.errors import FortapError
 from fortap.model.scope import Scope
 from fortap.model.types import Types
-from fortap.model.writes import written_names
+from fortap.model.writes import moved_pointers, written_names
 from fortap.rewrite.changes import Changes
 from fortap.rewrite.folding import literal
 from fortap.rewrite.hooks import start_edit, use_edit
@@ -120,7 +120,7 @@ class _File:
         unseen = sorted(state.usage.unseen, key=lambda what: not what.startswith("random_number"))
         items = leaves(region.start.contents + region.end.contents)
         left_out = {leaf.name for leaf, tests in items if isinstance(leaf, LeftOut) and tests}
-        earlier = prelude(state)
+        earlier, moved = prelude(state), state.pointers & moved_pointers(state.usage)
         about = site_text(
             entry=entry,
             obstacle=why_not,
@@ -134,6 +134,8 @@ class _File:
             prelude=" or ".join(earlier),
             prelude_code=short_hash(repr(sorted(earlier.values()))) if earlier else "",
             targets=" ".join(pointer_targets(state.usage)),
+            pointers="yes" if state.pointers else "",
+            moved=f",{','.join(sorted(moved))}," if moved else "",
             team=team_use(state.usage),
             keeps_modes="yes" if routine.restores_modes else "",
             left_out="\n".join(sorted(left_out)),

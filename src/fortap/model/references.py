@@ -173,7 +173,8 @@ class Reader:
 
     def allocation(self, nullifies: bool, keyword: str, code: str) -> None:
         if keyword:
-            self.expression(code, "read" if keyword in ("source", "mold") else "whole")
+            is_model = keyword in ("source", "mold")
+            self.may_finalize(self.expression(code, "read" if is_model else "whole"))
         elif (found := self.expression(code, "escape")) and nullifies:
             self.facts.pointed.append((found, None))
         elif found:
@@ -183,6 +184,7 @@ class Reader:
     def past_type(self, code: str) -> str:
         """Reads the type that may open an ALLOCATE or an array constructor, and gives the rest."""
         at = flatten(code).find("::")
+        self.add_finalizers_of(code[: max(at, 0)])
         for group in groups(code[: max(at, 0)]):
             self.arguments(group, "read")
         return code[at + 2 :] if at >= 0 else code
@@ -436,6 +438,12 @@ class Reader:
             if not symbol.has("dummy") or symbol.has("intent(out)", "value"):
                 self.add(callees)
 
+    def add_finalizers_of(self, type_name: str) -> None:
+        """A new object may be one of CLASS(*), whose declaration does not tell."""
+        is_name = re.fullmatch(NAME, type_name)
+        if is_name and (derived := self.types.named(self.innermost, type_name)):
+            self.add(finalizers(derived))
+
     def may_finalize(self, found: Designator | None) -> None:
         if found and found.type:
             self.add(finalizers(found.type))
@@ -454,6 +462,8 @@ class Reader:
         if name in self.scope.statement_functions:
             self.arguments(inside, "read")
             return
+        if symbol and symbol.has("type"):
+            self.add_finalizers_of(name)
         is_external = not symbol or not symbol.has("type", "generic")
         callees = callees_named(self.innermost, name, self.types.program, is_external)
         if symbol or callees.seen or not may_be_intrinsic(name):

@@ -4,6 +4,7 @@ An assignment to a dummy or through a pointer counts for everything that it may 
 order of statements is ignored, and all components of one name count as one.
 """
 
+import functools
 from collections import defaultdict
 from typing import Literal
 
@@ -19,6 +20,7 @@ def _key(found: Designator) -> Symbol | str | None:
     return found.steps[-1].name if found.steps else found.symbol
 
 
+@functools.lru_cache(maxsize=1)
 def _changes(usage: Usage) -> set[_Change]:
     pending: list[_Change] = []
     implies: dict[_Change, list[_Change]] = defaultdict(list)
@@ -31,7 +33,8 @@ def _changes(usage: Usage) -> set[_Change]:
                 pending.append((symbol, "data"))
     for facts in usage.all_facts:
         pending += [(_key(found), "data") for found, use in facts.uses if use == "whole"]
-        pending += [(_key(found), "data") for found in facts.allocated]
+        for found in facts.allocated:
+            pending += [(_key(found), "data"), (_key(found), "association")]
         for pointer, target in facts.pointed:
             pending.append((_key(pointer), "association"))
             implies[_key(pointer), "data"] += [(_key(target), "data")] if target else []
@@ -42,12 +45,23 @@ def _changes(usage: Usage) -> set[_Change]:
                 implies[dummy, "association"].append((_key(actual), "association"))
             if dummy.has("pointer") and not dummy.has("intent(in)"):
                 implies[_key(actual), "data"].append((dummy, "data"))
-    found: set[_Change] = set()
+    reached: set[_Change] = set()
     for change in pending:
-        if change not in found and change[0]:
-            found.add(change)
+        if change not in reached and change[0]:
+            reached.add(change)
             pending += implies.get(change, ())
-    return found
+    return reached
+
+
+def moved_pointers(usage: Usage) -> set[str]:
+    """The names of all that may get another target, or other storage."""
+    keys = {key for key, kind in _changes(usage) if kind == "association"}
+    for facts in usage.all_facts:
+        replaced = [*facts.allocated, *(found for found, use in facts.uses if use == "whole")]
+        for derived in {found.type for found in replaced if found.type}:
+            for each in derived.family(polymorphic=True):
+                keys |= {s.name for s in each.nested_components(through_pointers=False)}
+    return {key if isinstance(key, str) else key.name for key in keys if key}
 
 
 def written_names(usage: Usage) -> list[str]:

@@ -70,7 +70,7 @@ class Call(NamedTuple):
 
     @property
     def modes(self) -> dict[str, int]:
-        """On entry; see "Modes" in docs/format.md."""
+        """On entry; see "Modes" in docs/state.md."""
         given = re.findall(r";(\w+)=(\d{1,18})", self._hidden.get(_MODES, ""))
         return {name: int(value) for name, value in given}
 
@@ -101,6 +101,11 @@ class Call(NamedTuple):
             )
         if names := ", ".join(unseen):
             hints.append(f"it uses what fortap cannot see into: {names}")
+        if (threads := self.modes.get("omp_team", 1)) > 1:
+            hints.append(
+                f"it was called in a team of {threads} threads, and the others may have changed "
+                "shared data meanwhile; capture with OMP_NUM_THREADS=1, or replay the caller"
+            )
         if "does_io" in self.routine.site:
             hints.append(
                 "it does I/O: no unit is open in a replay, and --cwd says where its files are"

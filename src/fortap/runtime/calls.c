@@ -104,6 +104,7 @@ static site *site_of(const char *text) {
 
 static void expect_site(fortap_plan_t *plan) {
   if (plan->site) site_of(plan->site);
+  if (plan->has_pointers) fortap_follow_freed();
 }
 
 /* Known from the start, a routine that is never called still gets its run and its message. */
@@ -135,8 +136,10 @@ static void out_of_memory(void) {
 }
 
 __attribute__((noinline)) static void push_frame(site *routine, int64_t call) {
+  fortap_own_allocations(true);
   fortap_frame *frame = calloc(1, sizeof *frame);
   if (!frame) {
+    fortap_own_allocations(false);
     out_of_memory();
     return;
   }
@@ -144,6 +147,7 @@ __attribute__((noinline)) static void push_frame(site *routine, int64_t call) {
   if (!routine->plan) routine->plan = fortap_load_plan(routine->symbol);
   if (routine->has_state && !routine->plan->site)
     fortap_store_fail("the routine's plan is not in the program; link it with `fortap config --libs`");
+  if (routine->plan->has_pointers) fortap_follow_freed();
   fortap_unlock();
   *frame = (fortap_frame){.outer = self.frame, .depth = self.depth, .pair = ++pairs, .plan = routine->plan};
   frame->routine = routine->routine;
@@ -156,6 +160,7 @@ __attribute__((noinline)) static void push_frame(site *routine, int64_t call) {
   fortap_text_integer(&frame->meta, call);
   self.frame = frame;
   routine->captured++;
+  fortap_own_allocations(false);
 }
 
 static void consider(counter *calls, bool condition_met) {
@@ -178,7 +183,9 @@ static void consider(counter *calls, bool condition_met) {
 
 __attribute__((noinline)) static void first_call(uint64_t key, const char *text, bool met) {
   fortap_lock();
+  fortap_own_allocations(true);
   fortap_slot *tally = new_tally(key, text);
+  fortap_own_allocations(false);
   fortap_unlock();
   if (tally) consider(tally->pointer, met);
   else out_of_memory();
@@ -223,6 +230,7 @@ static void free_frame(fortap_frame *frame) {
   free(frame->unnamed.slots);
   free(frame->end_name.bytes);
   fortap_free_held(frame->held);
+  fortap_free_former_targets(frame);
   free(frame);
 }
 
@@ -306,6 +314,7 @@ void fortap_start(void) {
   started = true;
   check_selection("FORTAP_CALLS", 1);
   check_selection("FORTAP_RANKS", 0);
+  fortap_hook_allocator();
   fortap_store_start();
   if (fortap_link_all) fortap_link_all();
 }

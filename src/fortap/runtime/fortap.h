@@ -249,6 +249,8 @@ typedef struct {
   const fortap_selection *in_sight; /* the variables that the routine itself passes */
   fortap_scope *scopes;
   bool watches; /* some scopes are saved locals */
+  bool has_pointers;
+  char *moved; /* the pointers that the routine may point elsewhere; NULL if none */
   fortap_table nodes;
   fortap_backend backend;
 } fortap_plan_t;
@@ -353,6 +355,7 @@ struct fortap_frame {
   bool is_ending;             /* it has returned, but for finalising its locals */
   fortap_text end_name;
   struct fortap_held *held;
+  struct fortap_former *formers, *last_former;
   fortap_exported exported[2]; /* its two savepoints */
   struct fortap_frame *next_watching;
   fortap_table saved; /* id of a routine that has run -> its saved locals, as it last left them */
@@ -398,7 +401,11 @@ void fortap_walk_object(fortap_string name, fortap_string traits, fortap_string 
                         const int64_t *lower, const int64_t *extent, int rank);
 void fortap_walk_parent(fortap_string type);
 void fortap_walk_held(const fortap_held *held);
+void fortap_walk_for(fortap_frame *frame, bool is_entry);
+bool fortap_walk_unseen(const fortap_held *held, fortap_member *member);
+void fortap_walk_former(const fortap_held *held, fortap_member *member);
 fortap_held *fortap_walk_end(void);
+fortap_held *fortap_copy_member(const fortap_member *member, const fortap_selection *selection);
 void fortap_free_held(fortap_held *held);
 void fortap_keep_mold(void);
 void fortap_box_intrinsic(int64_t number, int64_t size);
@@ -444,6 +451,20 @@ void fortap_note_first_modes(void);
 void fortap_record_entry_modes(fortap_frame *frame);
 void fortap_record_exit_modes(fortap_frame *frame);
 void fortap_restore_modes(const fortap_script *inputs, const fortap_plan_t *plan);
+
+/* freed.c */
+void fortap_hook_allocator(void);
+void fortap_follow_freed(void);
+void fortap_own_allocations(bool starts); /* around the runtime's work; they may nest */
+bool fortap_is_freed(const void *address, const void *stack_top);
+uint32_t fortap_await_free(const void *address); /* the time now; 0 if no free will be seen */
+bool fortap_was_freed(const void *address, uint32_t since);
+
+/* former.c */
+typedef struct fortap_former fortap_former;
+void fortap_keep_target(fortap_frame *frame, const fortap_member *pointer, const fortap_selection *selection);
+void fortap_record_former_targets(const fortap_frame *frame);
+void fortap_free_former_targets(fortap_frame *frame);
 
 /* procedures.c */
 const char *fortap_procedure_name(fortap_procedure target, const char **reason); /* NULL: see the reason */

@@ -6,7 +6,7 @@
 ! the program can see.
 module fortap_runtime_2
   use, intrinsic :: iso_c_binding, only: c_bool, c_char, c_f_pointer, c_funloc, c_funptr, c_int64_t, c_ptr
-  use, intrinsic :: iso_c_binding, only: c_null_ptr
+  use, intrinsic :: iso_c_binding, only: c_associated, c_null_ptr
   use, intrinsic :: iso_fortran_env, only: int8, int16, int32, int64, real32, real64
   implicit none
   private
@@ -319,6 +319,7 @@ contains
 
   pure recursive subroutine fortap_mention(last)
     type(fortap_ending), intent(in) :: last
+    if (c_associated(last%frame)) continue
   end subroutine
 
   pure recursive subroutine fortap_element(element)

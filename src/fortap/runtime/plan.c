@@ -149,6 +149,8 @@ fortap_plan_t *fortap_load_plan(const char *symbol) {
   loading->in_sight = &fortap_everything;
   if (fortap_find_symbol(symbol)) found->procedure();
   loading->site = site.bytes;
+  loading->has_pointers = fortap_plan_says(loading, ";pointers=");
+  loading->moved = fortap_plan_says(loading, ";moved=") ? must(fortap_plan_value(loading, ";moved=")) : NULL;
   site = (fortap_text){0};
   return found->plan;
 }

@@ -20,6 +20,7 @@ void fortap_add_meta(fortap_string key, fortap_string type, const fortap_array *
   if (!frame) return;
   fortap_text *meta = &frame->meta;
   size_t start = meta->length;
+  fortap_own_allocations(true);
   fortap_text_quoted(meta, ",", key);
   fortap_text_add(meta, ":");
   /* At its END, a stencil may give a key a new value. No string here holds a quotation mark. */
@@ -30,6 +31,7 @@ void fortap_add_meta(fortap_string key, fortap_string type, const fortap_array *
     meta->length -= (size_t)(rest - old);
   }
   fortap_add_scalar(meta, type, value);
+  fortap_own_allocations(false);
 }
 
 void fortap_keep_extent(fortap_string name, int64_t value) {
@@ -56,12 +58,14 @@ void fortap_begin_savepoint(fortap_string name) {
   fortap_frame *frame = fortap_current_frame();
   if (frame->on_device) fortap_device_wait();
   fortap_lock();
+  fortap_own_allocations(true);
   writing = !fortap_replaying || (frame->started && !fortap_verifying());
   if (writing && !*frame->site_described && frame->site) fortap_store_site(frame->site);
   *frame->site_described = true;
   if (writing) fortap_store_begin(name, frame);
   bool wanted = writing ? !fortap_store_stopped() : frame->started;
   fortap_walk_begin(wanted ? FORTAP_RECORD : FORTAP_IDLE, frame->plan->in_sight);
+  fortap_walk_for(frame, !frame->started);
 }
 
 /* The routine's own variables are described now, and read once its locals are finalised. */
@@ -130,10 +134,12 @@ void fortap_commit(void) {
   for (const fortap_scope *scope = frame->plan->scopes; scope; scope = scope->next)
     if (scope->visit) fortap_walk_scope(scope);
   if (frame->started) fortap_record_saved(frame);
+  if (frame->started) fortap_record_former_targets(frame);
   fortap_walk_end();
   if (writing) fortap_store_commit();
   if (!frame->started) fortap_watch(frame);
   frame->started = true;
+  fortap_own_allocations(false);
   fortap_unlock();
 }
 

@@ -43,6 +43,10 @@ static fortap_held *queue, **queue_end = &queue;
 static fortap_table visited; /* object and selection -> the name of its first visit */
 static int64_t dynamic_members;
 static bool boxing;
+static const void *stack_top;
+static fortap_frame *entered; /* the call whose pointers' targets are to be kept */
+static bool only_keeps;       /* nothing is recorded */
+static bool notes_targets;    /* of the pointers to plain data, too */
 
 static struct { /* the allocatable or pointer between two calls of fortap_walk_next */
   bool active, described;
@@ -59,15 +63,12 @@ static struct { /* the object whose elements' addresses are being asked for */
 
 static fortap_string current_path(void) { return (fortap_string){path.bytes, path.length}; }
 
-static void hold(const fortap_member *member, const fortap_selection *selection) {
+fortap_held *fortap_copy_member(const fortap_member *member, const fortap_selection *selection) {
   const fortap_array *array = &member->array;
   size_t rank = (size_t)array->rank, numbers = rank * sizeof(int64_t);
   size_t strings = member->name.length + member->traits.length + member->reason.length;
   fortap_held *held = malloc(sizeof *held + 3 * numbers + strings);
-  if (!held) {
-    fortap_store_fail("out of memory");
-    return;
-  }
+  if (!held) return NULL;
   *held = (fortap_held){NULL, selection, member->name, member->traits, member->reason, member->type,
                         array->address, member->object, array->element_size, array->rank, member->view};
   memcpy(held->dimensions, array->extent, numbers);
@@ -77,8 +78,12 @@ static void hold(const fortap_member *member, const fortap_selection *selection)
   fortap_string *copied[] = {&held->name, &held->traits, &held->reason};
   for (int i = 0; i < 3; free_space += copied[i++]->length)
     copied[i]->bytes = memcpy(free_space, copied[i]->bytes, copied[i]->length);
-  *queue_end = held;
-  queue_end = &held->next;
+  return held;
+}
+
+static void hold(const fortap_member *member, const fortap_selection *selection) {
+  if ((*queue_end = fortap_copy_member(member, selection))) queue_end = &(*queue_end)->next;
+  else fortap_store_fail("out of memory");
 }
 
 static void unpack(const fortap_held *held, fortap_member *member) {
@@ -106,6 +111,7 @@ void fortap_free_held(fortap_held *held) {
 }
 
 static void record(const fortap_member *member) {
+  if (only_keeps) return;
   if (member->view == FORTAP_CONSTANT && (!member->object || member->reason.length)) return;
   if (fortap_verifying()) fortap_verify_member(member);
   else fortap_store_member(member);
@@ -186,14 +192,18 @@ static void descend(const fortap_member *member, const fortap_selection *selecti
   if (here->pass != FIXED) visit_elements(member, (context){selection, NULL, DYNAMIC, member->view, false, 0, 0});
 }
 
-static const char *first_visit(const fortap_member *member, const fortap_selection *selection, const char *name) {
-  uint64_t key = fortap_key((uintptr_t)member->array.address, (uintptr_t)selection + member->view);
-  key = fortap_key(key, (uintptr_t)member->object);
+static uint64_t visit_key(const fortap_member *member, const fortap_selection *selection) {
+  uint64_t key = fortap_key((uintptr_t)member->array.address, (member->object ? (uintptr_t)selection : 0) + member->view);
+  key = fortap_key(key, member->object ? (uintptr_t)member->object : member->array.element_size);
   for (int d = 0; d < member->array.rank; d++) {
     key = fortap_key(fortap_key(key, (uint64_t)member->array.extent[d]), (uint64_t)member->array.stride[d]);
     key = fortap_key(key, (uint64_t)member->array.lower[d]);
   }
-  fortap_slot *slot = fortap_table_insert(&visited, key);
+  return key;
+}
+
+static const char *first_visit(const fortap_member *member, const fortap_selection *selection, const char *name) {
+  fortap_slot *slot = fortap_table_insert(&visited, visit_key(member, selection));
   if (!slot) fortap_store_fail("out of memory");
   if (!slot || slot->pointer) return slot ? slot->pointer : "";
   slot->pointer = strdup(name);
@@ -204,8 +214,14 @@ static const char *first_visit(const fortap_member *member, const fortap_selecti
 static const char *record_member(fortap_member *member, const fortap_selection *selection, bool is_dynamic) {
   static fortap_text alias;
   bool is_variable = here->variables;
-  if (!member->reason.length && (is_dynamic || is_variable) && !fortap_array_readable(&member->array))
-    member->reason = fortap_string_of("unreadable");
+  bool may_be_wild = !member->reason.length && (is_dynamic || is_variable);
+  bool has_target = may_be_wild && fortap_has_word(member->traits, "pointer");
+  if (may_be_wild && !fortap_array_readable(&member->array)) member->reason = fortap_string_of("unreadable");
+  has_target = has_target && !member->reason.length && member->array.element_size && element_count(&member->array);
+  if (has_target && fortap_is_freed(member->array.address, stack_top)) member->reason = fortap_string_of("unreadable");
+  has_target &= !member->reason.length;
+  if (has_target && entered && member->view == FORTAP_SHOWN) fortap_keep_target(entered, member, selection);
+  if (may_be_wild && notes_targets && !member->object && !member->reason.length) first_visit(member, NULL, "");
   const char *name = member->object && !member->reason.length ? path.bytes : NULL;
   if (name && is_dynamic && path.length > LONGEST_NAME) {
     fortap_text_cut(&alias, 0);
@@ -405,6 +421,8 @@ void fortap_box_object(const fortap_type *type, const void *address) {
 
 void fortap_walk_begin(fortap_mode new_mode, const fortap_selection *selection) {
   mode = new_mode;
+  stack_top = __builtin_frame_address(0);
+  if (mode != FORTAP_RESTORE) fortap_own_allocations(true);
   fortap_forget_readable();
   outermost = (context){.selection = selection, .variables = true};
   here = &outermost;
@@ -423,8 +441,17 @@ void fortap_walk_held(const fortap_held *held) {
   fortap_text_cut(&path, 0);
 }
 
-/* In FORTAP_HOLD mode, returns the members that were described. */
-fortap_held *fortap_walk_end(void) {
+/* Right after fortap_walk_begin, for either savepoint of a call or for a callee's saved locals.
+   A replay records nothing on entry, but must see the pointers all the same. */
+void fortap_walk_for(fortap_frame *frame, bool is_entry) {
+  if (!frame->plan->moved) return;
+  notes_targets = !is_entry;
+  entered = is_entry ? frame : NULL;
+  only_keeps = is_entry && fortap_replaying;
+  if (only_keeps) mode = FORTAP_RECORD;
+}
+
+static void empty_queue(void) {
   while (queue && mode != FORTAP_HOLD) {
     fortap_held *first = queue;
     fortap_member member;
@@ -433,6 +460,24 @@ fortap_held *fortap_walk_end(void) {
     descend(&member, first->selection);
     free(first);
   }
+}
+
+/* Unpacks a pointer's former target. False if it is gone, or the walk has come by it. */
+bool fortap_walk_unseen(const fortap_held *held, fortap_member *member) {
+  empty_queue();
+  unpack(held, member);
+  if (mode != FORTAP_RECORD || fortap_table_find(&visited, visit_key(member, held->selection))) return false;
+  return fortap_array_readable(&member->array) && !fortap_is_freed(member->array.address, stack_top);
+}
+
+void fortap_walk_former(const fortap_held *held, fortap_member *member) {
+  fortap_text_add(&path, "@former");
+  handle(member, held->selection, true);
+}
+
+/* In FORTAP_HOLD mode, returns the members that were described. */
+fortap_held *fortap_walk_end(void) {
+  empty_queue();
   fortap_batch_flush();
   fortap_held *held = queue;
   queue = NULL;
@@ -441,6 +486,9 @@ fortap_held *fortap_walk_end(void) {
   free(visited.slots);
   visited = (fortap_table){0};
   fortap_guard_end();
+  if (mode != FORTAP_RESTORE) fortap_own_allocations(false);
   mode = FORTAP_IDLE;
+  entered = NULL;
+  only_keeps = notes_targets = false;
   return held;
 }

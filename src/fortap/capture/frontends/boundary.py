@@ -15,7 +15,9 @@ _LABEL = re.compile(r"""bind\s*\(\s*c\s*,\s*name\s*=\s*['"]\s*([\w$]+)""", re.I)
 def finalized_locals(routine: Routine, types: Types) -> tuple[str, ...]:
     """Their final procedures run after the routine's last statement."""
     scope = routine.scope
-    symbols = (symbol for symbol, _ in finalizable(scope, types))
+    symbols = [symbol for symbol, _ in finalizable(scope, types)]
+    declared = scope.declarations.symbols.values()
+    symbols += [s for s in declared if str(s.type) == "class(*)" and s.has("allocatable")]
     local = (s for s in symbols if s.has("value") or not s.has("dummy", "result", "parameter"))
     return tuple(symbol.name for symbol in local if not is_saved(symbol, scope))
 

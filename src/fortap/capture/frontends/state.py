@@ -10,7 +10,7 @@ from functools import cached_property
 from fortap.cache import short_hash
 from fortap.capture.frontends.members import member
 from fortap.capture.frontends.parallelism import directives_in
-from fortap.capture.plan import LeftOut, Owner, Root
+from fortap.capture.plan import Field, LeftOut, Owner, Root
 from fortap.errors import FortapError
 from fortap.model.routine import Routine, steps
 from fortap.model.scope import Scope
@@ -27,6 +27,7 @@ class State:
         self.routine, self.usage, self.types = routine, usage, usage.types
         self.unreachable: dict[str, str] = {}  # variables that no generated code can name
         self.left_out: dict[str, str] = {}  # variables and components that cannot be captured
+        self._pointers: set[str] = set()
         self.matched: set[str] = set()  # of the --include and --exclude patterns
         self.why = {
             Variable(symbol, routine.scope.interface, "argument"): "an argument"
@@ -137,6 +138,8 @@ class State:
         seen = set()
         for scope, symbol, selection, certain in pending:
             item = member(scope, symbol, self.types)
+            if isinstance(item, Field) and item.role == "pointer":
+                self._pointers.add(symbol.name)
             if (
                 isinstance(item, LeftOut)
                 and not symbol.has("dummy", "result")
@@ -153,6 +156,12 @@ class State:
                     seen.add((component, inner))
                     pending.append((owner.scope, component, inner, certain and found[owner]))
         return found
+
+    @property
+    def pointers(self) -> set[str]:
+        """The names of the variables and components among it that are pointers to data."""
+        self._types  # noqa: B018 (it meets them all)
+        return self._pointers
 
     @cached_property
     def roots(self) -> dict[Variable, Root]:
