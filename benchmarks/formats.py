@@ -12,7 +12,8 @@ from capture import LARGE, each_small, many_fields, read_peer, write
 from harness import FC, FORTAP, HERE, build_captured, report, scaled, seconds, sh
 
 import fortap
-from fortap.compare.diff import Options, diff
+from fortap.compare.diff import diff
+from fortap.compare.fields import Options
 
 
 def build():

@@ -7,7 +7,8 @@ from hypothesis import strategies as st
 from stores import field, write_store
 
 import fortap
-from fortap.compare.diff import Options, diff
+from fortap.compare.diff import diff
+from fortap.compare.fields import Options
 
 INF, NAN = np.inf, np.nan
 _numbers = itertools.count()
@@ -108,7 +109,7 @@ def test_the_report_names_the_first_savepoint_and_the_worst_element(project):
     assert "LIMIT" in project.error("diff a b --rtol nan")
     data = project.path / "b/rank-0.data"
     data.write_bytes(data.read_bytes()[:-1] + b"x")
-    assert "checksum" in project.error("diff a b --atol 1e300")
+    assert "checksum" in project.fortap("diff a b --atol 1e300", status=2).stdout
 
 
 def test_nothing_in_common_is_a_difference(project):
@@ -116,7 +117,7 @@ def test_nothing_in_common_is_a_difference(project):
     write_store(project.path / "b", [("t_in", {"call": 1}, [field("u", 1)])])
     write_store(project.path / "empty", [])
     assert "only in a" in project.fortap("diff a b", status=1).stdout
-    assert "no data in common" in project.fortap("diff empty empty", status=1).stdout
+    assert "no data to compare" in project.fortap("diff empty empty", status=2).stdout
 
 
 def test_pairing_by_the_users_metadata(project):

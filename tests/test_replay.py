@@ -239,7 +239,8 @@ def test_a_routine_that_stops_hangs_or_writes_files(project):
 def test_an_output_that_depends_on_the_clock_is_explained(project):
     text = "subroutine s(x, ticks)\ninteger(8) ticks\nx = 1\ncall system_clock(ticks)\nend\n"
     project.capture(text + "integer(8) t\ncall s(x, t)\nend\n", "--routine s")
-    assert "ticks varies between replays" in project.fortap("replay capture p.f90", status=1).stdout
+    said = project.fortap("replay capture p.f90", status=2).stdout
+    assert "ticks: " in said and "system_clock" in said
     assert "apart from 1 left out" in project.fortap("replay capture p.f90 --ignore 'tick*'").stdout
     assert "no field has that name" in project.error("replay capture p.f90 --ignore tock")
 
@@ -247,7 +248,7 @@ def test_an_output_that_depends_on_the_clock_is_explained(project):
 def test_random_numbers_are_named_as_the_cause(project):
     text = "subroutine s(x)\ncall random_number(x)\nend\ncall s(x); call s(x)\nend\n"
     project.capture(text, "--routine s --calls 2")
-    assert "it calls random_number, whose" in project.fortap("replay capture p.f90", 1).stdout
+    assert "it calls random_number, whose" in project.fortap("replay capture p.f90", 2).stdout
 
 
 def test_arguments_of_every_form_replay(project):
@@ -473,11 +474,11 @@ def test_an_extracted_kernel_with_c_and_outputs_that_are_never_set(project):
     assert {path.name for path in (project.path / "kernel/src").iterdir()} == {"m.f90", "twice.c"}
     project.sh("make -j2 -C kernel check")
     edit(project, "a(2) = x", "a(2) = x; a(50) = 1", "m.f90")
-    assert "a: 1 of 100 differ" in project.fortap("replay capture m.f90 twice.c", status=1).stdout
+    assert "first a(50)" in project.fortap("replay capture m.f90 twice.c", status=2).stdout
     edit(project, "a(2) = x; a(50) = 1", "a(2) = +x", "m.f90")
     project.fortap("replay capture .")
     edit(project, "a(2) = +x", "", "m.f90")
-    assert "leaves elements of a unset" in project.fortap("replay capture .", status=1).stdout
+    assert "a: now stays unset" in project.fortap("replay capture .", status=1).stdout
     project.fortap("replay capture . --ignore-unset")
     edit(project, "a(2) = x", "", "kernel/src/m.f90")
     project.sh("make -C kernel check", status=2)

@@ -51,13 +51,15 @@ class Job(NamedTuple):
         ]:
             say(warning)
 
-    def rewritten(self, mains: Sequence[str], **build: Any) -> dict[str, bytes]:
+    def rewritten(
+        self, mains: Sequence[str], fills_locals: bool = False, **build: Any
+    ) -> dict[str, bytes]:
         """The files that the targets or their `!$ser` directives change, and those of `mains`."""
         flags = self.program.flags
         expanded = [s.path for s in self.program.index if may_have_directives(s.path, flags)]
         others = [*(mains if self.targets or self.stencils else []), *expanded]
         duties = {os.path.realpath(path): Duties() for path in others} | duties_for(
-            self.targets, self.stencils
+            self.targets, self.stencils, fills_locals
         )
         # With several main programs, there is no telling which routines each is linked with.
         plans = [target.region.name for target in self.targets] if len(mains) == 1 else []

@@ -10,13 +10,14 @@ from typing import NamedTuple
 from fortap.cache import short_hash
 from fortap.capture import symbols
 from fortap.capture.backends.choice import backend_code
-from fortap.capture.backends.native.owners import saved_hook, state_procedures
+from fortap.capture.backends.native.owners import locals_hook, saved_hook, state_procedures
 from fortap.capture.backends.native.plans import links, marker, plan_procedure
 from fortap.capture.backends.native.replay import obstacle, replay_code
 from fortap.capture.backends.native.savepoints import capture_hook, stencil_code
 from fortap.capture.backends.native.writer import Writer
 from fortap.capture.frontends.boundary import pointer_targets, prelude
 from fortap.capture.frontends.parallelism import asks_whether_mpi_runs, team_use
+from fortap.capture.frontends.state import why_not_editable
 from fortap.capture.frontends.stencil.regions import Stencil
 from fortap.capture.plan import LeftOut, Region, leaves
 from fortap.capture.targets import Target
@@ -41,6 +42,7 @@ class Duties:
     targets: list[Target] = field(default_factory=list)
     owners: set[tuple[str, str]] = field(default_factory=set)  # kind and scope
     stencils: list[Stencil] = field(default_factory=list)
+    fills_locals: set[str] = field(default_factory=set)  # routines, to find one that is unset
 
 
 class Build(NamedTuple):
@@ -59,7 +61,9 @@ class Build(NamedTuple):
         return self.by_user or not self.markers or "-fwhole-program" in self.fflags
 
 
-def duties_for(targets: Iterable[Target], stencils: Iterable[Stencil] = ()) -> dict[str, Duties]:
+def duties_for(
+    targets: Iterable[Target], stencils: Iterable[Stencil] = (), fills_locals: bool = False
+) -> dict[str, Duties]:
     """By each file's real path."""
     duties: dict[str, Duties] = {}
     for source, found in itertools.groupby(stencils, lambda stencil: stencil.scope.source):
@@ -72,6 +76,10 @@ def duties_for(targets: Iterable[Target], stencils: Iterable[Stencil] = ()) -> d
             duties.setdefault(os.path.realpath(owner.path), Duties()).owners.add(
                 (owner.kind, owner.name)
             )
+        for scope in target.state.usage.routines if fills_locals else ():
+            if not why_not_editable(scope):
+                own = duties.setdefault(os.path.realpath(scope.source.path), Duties())
+                own.fills_locals.add(scope.name)
     return duties
 
 
@@ -85,6 +93,9 @@ def add_capture(
     for scope in types.program.scopes_in(path):
         if ("saved", scope.name) in duties.owners:
             file.add_saved(scope)
+        if scope.name in duties.fills_locals:
+            changes.touched.append(scope)
+            changes.hooks.append(locals_hook(scope, types))
         if ("state", scope.name) in duties.owners:
             changes.place(scope, state_procedures(scope, types))
         if scope.unit.kind == "program":
@@ -124,11 +135,12 @@ class _File:
         about = site_text(
             entry=entry,
             obstacle=why_not,
-            code=state.code_hash,
             gaps="\n".join(f"{name} ({why})" for name, why in list(state.gaps.items())[:10]),
             unseen="\n".join(what.partition(",")[0] for what in unseen[:10]),
             writes=",".join(written_names(state.usage)) or "-",
             does_io="yes" if state.usage.does_io else "",
+            opens_files="yes" if any(f.opens_files for f in state.usage.all_facts) else "",
+            calls_unseen="yes" if any("than variables" not in what for what in unseen) else "",
             communicates="yes" if region.communicates else "",
             asks_mpi="yes" if asks_whether_mpi_runs(state.usage) else "",
             prelude=" or ".join(earlier),

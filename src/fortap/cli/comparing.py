@@ -7,10 +7,12 @@ from typing import Any
 import click
 
 from fortap.cli.stores import savepoint_json
-from fortap.compare.diff import Difference, Report
+from fortap.compare.fields import Options
+from fortap.compare.report import Difference, Report, Status
 from fortap.errors import counted
 
 _SHOWN = 20
+_OPTIONS = ("pair_by", "ignore", "ignore_unset", "ignore_output")
 
 
 def _limits(context: click.Context, option: click.Parameter, texts: tuple[str, ...]) -> Any:
@@ -37,26 +39,41 @@ def tolerance_options(command: Callable[..., int]) -> Callable[..., int]:
             name, metavar="[FIELD=]LIMIT", multiple=True, callback=_limits, help=text
         )
         command = option(command)
-    return click.option(
-        "--ignore",
-        metavar="FIELD",
-        multiple=True,
-        callback=lambda context, option, names: [name.lower() for name in names],
-        help="Do not compare this field, such as a timer. Repeatable; may hold *.",
-    )(command)
+    return ignore_option(command)
 
 
-def print_differences(report: Report, everything: bool, titles: bool = True) -> None:
-    previous = None
-    for found in report.differences[: None if everything else _SHOWN]:
-        if titles and found.savepoint != previous:
-            print(f"{'' if previous else 'first difference: '}{found.savepoint}")
+ignore_option = click.option(
+    "--ignore",
+    metavar="FIELD",
+    multiple=True,
+    callback=lambda context, option, names: [name.lower() for name in names],
+    help="Do not compare this field, such as a timer. Repeatable; may hold *.",
+)
+
+
+def options_from(given: dict[str, Any]) -> Options:
+    tolerances: dict[str, Any] = {
+        kind: given[kind] for kind in ("atol", "rtol", "ulp") if kind in given
+    }
+    return Options(tolerances, **{key: given[key] for key in _OPTIONS if key in given})
+
+
+def _print_findings(findings: list[Difference], everything: bool, first: str | None) -> None:
+    """`first` starts the first title; None leaves the titles out. A reason is given once."""
+    shown = findings[: None if everything else _SHOWN]
+    for at, found in enumerate(shown):
+        if first is not None and (not at or found.savepoint != shown[at - 1].savepoint):
+            print(f"{'' if at else first}{found.savepoint}")
         print(f"  {found.message}")
-        if found.unset:
-            print(f"    {found.unset} are as on entry in both runs; --ignore-unset passes them")
-        previous = found.savepoint
-    if not everything and len(report.differences) > _SHOWN:
-        print(f"  and {len(report.differences) - _SHOWN:,} more; --all shows them")
+        if found.reason and found.reason not in (other.reason for other in shown[at + 1 : at + 2]):
+            print(f"    cannot tell: {found.reason}")
+    if len(shown) < len(findings):
+        print(f"  and {len(findings) - len(shown):,} more; --all shows them")
+
+
+def print_report(report: Report, everything: bool, titles: bool = True) -> None:
+    _print_findings(report.differences, everything, "first difference: " if titles else None)
+    _print_findings(report.doubts, everything, "in doubt: " if titles else None)
     indent, uncompared = "" if titles else "  ", list(report.uncompared.items())
     for name, why in uncompared[: None if everything else _SHOWN]:
         print(f"{indent}not compared: {name} ({why})")
@@ -64,7 +81,11 @@ def print_differences(report: Report, everything: bool, titles: bool = True) -> 
         print(f"{indent}not compared: {len(uncompared) - _SHOWN:,} more; --all shows them")
     if report.discounted:
         elements = counted(report.discounted, "element")
-        print(f"{indent}not compared: {elements} that the routine never set")
+        print(f"{indent}not compared: {elements} that the routine never set or never read")
+
+
+def nothing_compared(report: Report) -> bool:
+    return report.status is Status.CANNOT_TELL and not report.doubts
 
 
 def apart_from(report: Report) -> str:
@@ -73,18 +94,20 @@ def apart_from(report: Report) -> str:
 
 def report_json(report: Report) -> dict[str, Any]:
     counts = {key: getattr(report, key) for key in ("fields", "discounted", "uncompared")}
-    return counts | {"differences": list(map(_json, report.differences))}
+    return counts | {
+        key: list(map(_json, getattr(report, key))) for key in ("differences", "doubts")
+    }
 
 
 def _json(found: Difference) -> dict[str, Any]:
     about: dict[str, Any] = {"savepoint": savepoint_json(found.savepoint)}
     about |= {"field": found.field, "kind": found.kind}
+    if found.count:
+        about |= {"count": found.count, "total": found.total, "index": found.index}
     if found.kind == "values":
-        about |= {"count": found.count, "total": found.total, "unset": found.unset}
         about |= {
-            "index": found.index,
             "a": found.values[0],
             "b": found.values[1],
             "error": found.error,
         }
-    return about | {"message": found.message}
+    return about | {"message": found.message} | ({"reason": found.reason} if found.reason else {})

@@ -1,19 +1,33 @@
+from typing import Any
+
 import click
 
-from fortap.cli.comparing import apart_from, print_differences, report_json, tolerance_options
+from fortap.cli.comparing import (
+    apart_from,
+    nothing_compared,
+    options_from,
+    print_report,
+    report_json,
+    tolerance_options,
+)
 from fortap.cli.printing import json_option, print_json
 from fortap.cli.stores import opened, rank_option
-from fortap.compare.diff import Options, Report, diff
+from fortap.compare.diff import diff
+from fortap.compare.report import Report
 from fortap.errors import FortapError, counted, optional, say
 from fortap.progress import progress
 
 
 def _verdict(report: Report) -> str:
     scope = f"{counted(report.fields, 'field')} in {counted(report.savepoints, 'savepoint')}"
-    if not report.fields:
+    if report.differences and not report.fields:
         return "different: the captures have no data in common"
     if report.differences:
         return f"different: {counted(len(report.differences), 'difference')}; compared {scope}"
+    if nothing_compared(report):
+        return "cannot tell: the captures have no data to compare"
+    if report.doubts:
+        return f"cannot tell: {len(report.doubts):,} in doubt; compared {scope}"
     return f"equal: {scope}{apart_from(report)}"
 
 
@@ -22,7 +36,7 @@ def _verdict(report: Report) -> str:
 @click.argument("b")
 @tolerance_options
 @click.option("--pair-by", metavar="KEY", multiple=True, help="Pair by this metadata, not by call.")
-@click.option("--ignore-unset", is_flag=True, help="Pass intent(out) elements that did not change.")
+@click.option("--ignore-unset", is_flag=True, help="Pass elements that may never have been set.")
 @click.option("--all", "everything", is_flag=True, help="Show every difference.")
 @click.option("--prefix", multiple=True, help="The captures' prefix; twice, that of A and of B.")
 @click.option("--html", metavar="FILE", help="Also write a page with pictures of the differences.")
@@ -32,20 +46,17 @@ def _verdict(report: Report) -> str:
 def command(
     a: str,
     b: str,
-    pair_by: tuple[str, ...],
-    ignore_unset: bool,
-    ignore: list[str],
     everything: bool,
     html: str | None,
     scheduler: str | None,
     rank: int | None,
     prefix: tuple[str, ...],
     as_json: bool,
-    **tolerances: dict[str, float],
+    **given: Any,
 ) -> int:
     """Compare two captures, bit for bit unless given tolerances.
 
-    Exits with 0 if they are equal, 1 if they differ, and 2 on an error.
+    Exits with 0 if they are equal, 1 if they differ, and 2 if that cannot be told.
     """
     if len(prefix) > 2:
         raise click.UsageError("Give --prefix once for both captures, or once for each.")
@@ -56,7 +67,7 @@ def command(
         optional("fortap.compare.cluster", "dask").spread_over(scheduler) if scheduler else None
     )
     with progress("comparing", lambda: len(stores[0].savepoints)) as advance:
-        report = diff(*stores, Options(tolerances, pair_by, ignore_unset, ignore), spread, advance)
+        report = diff(*stores, options_from(given), spread, advance)
     if report.equal and any(store.problems for store in stores):
         raise FortapError(
             f"a capture is incomplete; what is whole ({report.savepoints:,} savepoints) is equal",
@@ -66,10 +77,13 @@ def command(
         page.write_differences(html, *stores, report, _verdict(report))
         say(f"wrote {html}")
     if as_json:
-        print_json({"equal": report.equal, "savepoints": report.savepoints} | report_json(report))
+        print_json(
+            {"equal": report.equal, "status": str(report.status), "savepoints": report.savepoints}
+            | report_json(report)
+        )
     else:
         if any(len(store.runs) > 1 for store in stores):
             print(f"comparing the newest runs: {stores[0].path} and {stores[1].path}")
-        print_differences(report, everything)
+        print_report(report, everything)
         print(_verdict(report))
-    return 0 if report.equal else 1
+    return report.status

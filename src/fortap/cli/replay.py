@@ -5,25 +5,36 @@ from typing import Any
 
 import click
 
-from fortap.cli.comparing import report_json, tolerance_options
+from fortap.cli.comparing import options_from, report_json, tolerance_options
 from fortap.cli.passes import WithWordsAfterDashes
 from fortap.cli.printing import json_option, print_json
-from fortap.cli.replaying import chosen_calls, configured, kernel_for, print_result, replay_options
-from fortap.compare.diff import Options
+from fortap.cli.replaying import (
+    chosen_calls,
+    configured,
+    kernel_for,
+    print_result,
+    replay_options,
+    trial_for,
+)
+from fortap.compare.report import Status, verdict
 from fortap.errors import FortapError, counted
 from fortap.progress import with_progress
-from fortap.replay.process import Replayer, replayer_for
+from fortap.replay.process import replayer_for
 from fortap.replay.spread import Spreads
 from fortap.replay.trial import Result, Trial
 from fortap.tables import table
 
 
+def _outcome(result: Result) -> str:
+    return "error" if result.problem else str(result.status)
+
+
 def _json(result: Result) -> dict[str, Any]:
     call = result.call
     about = {"routine": call.routine.name, "rank": call.start.rank, "meta": call.start.meta}
-    verdict = {"status": result.status, "problem": result.problem or None, "notes": result.notes}
+    outcome = {"status": _outcome(result), "problem": result.problem or None, "notes": result.notes}
     times = {"seconds": result.times, "restore_seconds": result.restores}
-    return about | verdict | report_json(result.report) | times
+    return about | outcome | report_json(result.report) | times
 
 
 def _print_spreads(spreads: Spreads) -> None:
@@ -45,14 +56,17 @@ def _print_spreads(spreads: Spreads) -> None:
         print(f"suggested tolerances: {shlex.join(options)}")
 
 
-def _verdict(counts: Counter[str]) -> str:
-    if counts.keys() == {"equal"}:
+def _summary(status: Status, counts: Counter[str]) -> str:
+    if status is Status.EQUAL:
         return f"equal: {counted(counts['equal'], 'call')}"
-    names = {"equal": "equal", "different": "different", "error": "not replayed"}
-    parts = ", ".join(
-        f"{counts[status]:,} {name}" for status, name in names.items() if counts[status]
-    )
-    return f"{'error' if counts['error'] else 'different'}: {parts}"
+    names = {
+        "equal": "equal",
+        "different": "different",
+        "cannot tell": "in doubt",
+        "error": "not replayed",
+    }
+    parts = (f"{counts[outcome]:,} {name}" for outcome, name in names.items() if counts[outcome])
+    return f"{status}: {', '.join(parts)}"
 
 
 @click.command("replay", cls=WithWordsAfterDashes)
@@ -75,37 +89,32 @@ def command(program: list[str], /, everything: bool, as_json: bool, **given: Any
     fortap replay STORE SOURCE...       builds the routine from these sources
     fortap replay STORE -- ./program    uses an instrumented executable
 
-    Exits with 0 if all calls are equal, 1 if any differs, and 2 on an error.
+    Exits with 0 if all calls are equal, 1 if any differs, and 2 if that cannot be told.
     """
     if bool(program) == bool(given["source"]):
         raise click.UsageError("Give either the sources, or -- and the instrumented program.")
     if program and any(given[key] for key in ("defines", "includes", "fflags")):
         raise click.UsageError("Compiler flags apply only to a replay from sources.")
     calls, is_whole = chosen_calls(given)
-    options = Options(
-        {kind: given[kind] for kind in ("atol", "rtol", "ulp")},
-        ignore=given["ignore"],
-        ignore_unset=given["ignore_unset"],
-    )
+    options, names = options_from(given), set[str]()
     results, spreads = [], Spreads() if given["perturb"] else None
     with contextlib.ExitStack() as stack:
         if program:
-            replayer, gone = replayer_for(program), {}
+            trial = Trial(configured(replayer_for(program), given), options)
         else:
-            kernel = stack.enter_context(kernel_for(calls, given))
-            replayer, gone = Replayer([str(kernel.executable)]), kernel.gone
-        trial = Trial(
-            configured(replayer, given), options, given["repeat"] or 0, spreads, not program
-        )
-        found = trial.results(calls, gone)
+            trial = trial_for(calls, given, stack.enter_context(kernel_for(calls, given)), stack)
+        trial.repeat, trial.spreads = given["repeat"] or 0, spreads
+        found = trial.results(calls)
         for result in with_progress(found, len(calls), "replaying") if as_json else found:
             if not as_json:
                 print_result(result, everything)
-            results.append(_json(result) if as_json else {"status": result.status})
+            results.append(_json(result) if as_json else {"status": _outcome(result)})
+            names |= result.report.names
     counts = Counter(result["status"] for result in results)
     if not counts["error"]:
-        trial.comparer.check_patterns_were_used()
-    if counts.keys() == {"equal"} and not is_whole:
+        options.check_patterns(names)
+    status = verdict(counts["different"], counts["cannot tell"] + counts["error"], counts["equal"])
+    if status is Status.EQUAL and not is_whole:
         cause = (
             f"the capture is incomplete; what is whole ({counted(len(results), 'call')}) is equal"
         )
@@ -115,9 +124,16 @@ def command(program: list[str], /, everything: bool, as_json: bool, **given: Any
             "spread": {name: s._asdict() for name, s in spreads.fields.items()},
             "tolerances": spreads.options(),
         }
-        print_json({"equal": counts.keys() == {"equal"}, "calls": results, **(moved or {})})
+        print_json(
+            {
+                "equal": status is Status.EQUAL,
+                "status": str(status),
+                "calls": results,
+                **(moved or {}),
+            }
+        )
     else:
         if spreads:
             _print_spreads(spreads)
-        print(_verdict(counts))
-    return 2 if counts["error"] else 1 if counts["different"] else 0
+        print(_summary(status, counts))
+    return status

@@ -1,19 +1,20 @@
 """What `replay` and `extract` share: choosing calls, building a kernel, and showing results."""
 
+import functools
 import statistics
 from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, ExitStack
 from typing import TYPE_CHECKING, Any
 
 import click
 
-from fortap.cli.comparing import apart_from, print_differences
+from fortap.cli.comparing import apart_from, nothing_compared, options_from, print_report
 from fortap.cli.passes import compiler_options
 from fortap.cli.stores import opened, rank_option, wanted_meta
 from fortap.errors import FortapError, counted
 from fortap.replay.process import Replayer
 from fortap.replay.recorded import Call, recorded_calls
-from fortap.replay.trial import Result
+from fortap.replay.trial import Result, Trial
 from fortap.settings import make_settings, split_words
 
 if TYPE_CHECKING:
@@ -28,7 +29,14 @@ _OPTIONS = [
         "--meta", metavar="KEY=VALUE", multiple=True, help="Only calls with this metadata."
     ),
     rank_option,
-    click.option("--ignore-unset", is_flag=True, help="Pass elements that edited code never sets."),
+    click.option(
+        "--ignore-unset",
+        is_flag=True,
+        help="Pass elements that are not set, or come from unset memory.",
+    ),
+    click.option(
+        "--ignore-output", is_flag=True, help="Do not compare what the routine prints or writes."
+    ),
     compiler_options,
     click.option("--launch", metavar="COMMAND", default="", help="In place of 'mpirun -np N'."),
     click.option(
@@ -62,7 +70,7 @@ def chosen_calls(given: dict[str, Any]) -> tuple[list[Call], bool]:
 
 
 def kernel_for(
-    calls: Sequence[Call], given: dict[str, Any], markers: bool = True
+    calls: Sequence[Call], given: dict[str, Any], **how: bool
 ) -> "AbstractContextManager[Kernel]":
     from fortap.build.job import flag_words  # replaying an executable needs no parser
     from fortap.replay.kernel import built_kernel
@@ -71,12 +79,25 @@ def kernel_for(
         raise FortapError("no sources", "Name the program's sources after the capture.")
     routines = list({call.routine.name: call.routine for call in calls}.values())
     flags = flag_words(given["defines"], given["includes"], given["fflags"])
-    return built_kernel(routines, calls[0].start.index, given["source"], flags, markers)
+    return built_kernel(routines, calls[0].start.index, given["source"], flags, **how)
 
 
 def configured(replayer: Replayer, given: dict[str, Any]) -> Replayer:
     launch = split_words("--launch", given["launch"]) or replayer.launch
     return replayer._replace(launch=launch, cwd=given["cwd"], timeout=given["timeout"])
+
+
+def trial_for(
+    calls: Sequence[Call], given: dict[str, Any], kernel: "Kernel", stack: ExitStack
+) -> Trial:
+    """`stack` keeps the second build, which is made only to name a local that is unset."""
+
+    @functools.cache
+    def with_locals() -> "Kernel":
+        return stack.enter_context(kernel_for(calls, given, fills_locals=True))
+
+    replayer = configured(Replayer([str(kernel.executable)]), given)
+    return Trial(replayer, options_from(given), kernel, with_locals)
 
 
 def _duration(seconds: float) -> str:
@@ -90,11 +111,12 @@ def print_result(result: Result, everything: bool) -> None:
     report = result.report
     if result.problem:
         print(f"{result.call}: cannot be replayed: {result.problem}")
-    elif report.differences:
-        print(f"{result.call}: different")
-    else:
+    elif report.equal:
         print(f"{result.call}: equal, {counted(report.fields, 'field')}{apart_from(report)}")
-    print_differences(report, everything, titles=False)
+    else:
+        why = ": it has no output to compare" * nothing_compared(report)
+        print(f"{result.call}: {report.status}{why}")
+    print_report(report, everything, titles=False)
     for note in result.notes:
         print(f"  note: {note}")
     if times := result.times:

@@ -7,6 +7,7 @@ See "Surveys" in docs/format.md.
 
 import base64
 import contextlib
+import math
 import os
 import weakref
 import zlib
@@ -17,6 +18,7 @@ from typing import TYPE_CHECKING, Any
 from fastcrc import crc32
 
 from fortap.store.index import Index, line_of
+from fortap.store.record import Record
 from fortap.store.savepoint import Savepoint
 
 if TYPE_CHECKING:
@@ -34,6 +36,9 @@ class Place(IntEnum):
     ERRATIC = 5  # the same code and inputs do not give it again
 
 
+LOST = (Place.UNTOUCHED, Place.FROM_ENTRY, Place.NEVER_SET, Place.FROM_UNSET)  # if it was SET
+
+
 @dataclass
 class Survey:
     """Fields go by the names that the savepoint shows."""
@@ -45,8 +50,17 @@ class Survey:
     #: Other fields that the call sets without reading what they held.
     overwritten: frozenset[str] = frozenset()
     wild: frozenset[str] = frozenset()  # pointers that the call creates and never sets
+    #: Fields whose shape, storage or target the captured code does not give again.
+    erratic: frozenset[str] = frozenset()
     printed: str | None = ""  # a digest of what it prints and writes to files; None if that varies
     failure: str = ""  # how the call ended when unset memory was not zero
+
+    def places_in(self, record: Record) -> "Array":
+        import numpy as np
+
+        count = math.prod(record.shape)
+        found = self.places.get(record.name)
+        return found if found is not None and len(found) == count else np.zeros(count, np.uint8)
 
     def unset(self, name: str) -> "Array | None":
         """Marks the elements, in column-major order, that the call does not set."""
@@ -56,6 +70,7 @@ class Survey:
         return unset if unset.any() else None
 
 
+_NAME_SETS = ("filled", "overwritten", "wild", "erratic")
 _lines: "weakref.WeakKeyDictionary[Index, dict[bytes, bytes]]" = weakref.WeakKeyDictionary()
 
 
@@ -82,8 +97,7 @@ def _lines_of(index: Index) -> dict[bytes, bytes]:
 def _places(end: Savepoint, name: str, packed: str) -> "Array":
     import numpy as np
 
-    record = end.record(name)
-    count = record.nbytes // record.size
+    count = math.prod(end.record(name).shape)
     places = np.frombuffer(
         zlib.decompressobj().decompress(base64.b64decode(packed), count + 1), np.uint8
     )
@@ -100,28 +114,28 @@ def survey_of(end: Savepoint) -> Survey | None:
     try:
         return Survey(
             {name: _places(end, name, packed) for name, packed in entry["places"].items()},
-            frozenset(entry["filled"]),
-            frozenset(entry["overwritten"]),
-            frozenset(entry["wild"]),
-            entry["printed"],
-            entry["failure"],
+            printed=entry["printed"],
+            failure=entry["failure"],
+            **{key: frozenset(entry[key]) for key in _NAME_SETS},
         )
-    except (AttributeError, KeyError, TypeError, ValueError, ZeroDivisionError, zlib.error):
+    except (AttributeError, KeyError, TypeError, ValueError, zlib.error):
         return None
 
 
 def keep_survey(end: Savepoint, survey: Survey) -> None:
     """Does nothing to a capture that cannot be written."""
     entry: dict[str, Any] = {"survey": _key(end), "printed": survey.printed}
-    entry |= {key: sorted(getattr(survey, key)) for key in ("filled", "overwritten", "wild")}
+    entry |= {key: sorted(getattr(survey, key)) for key in _NAME_SETS}
     entry["failure"] = survey.failure
     entry["places"] = {
         name: base64.b64encode(zlib.compress(places.data, 1)).decode()
         for name, places in survey.places.items()
     }
+    line = line_of(entry)
+    _lines_of(end.index)[line.partition(b",")[0]] = line
     with contextlib.suppress(OSError):
         file = os.open(_path(end.index), os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o666)
         try:
-            os.write(file, b"\n" + line_of(entry))  # one write, after any line that was cut off
+            os.write(file, b"\n" + line)  # one write, after any line that was cut off
         finally:
             os.close(file)

@@ -1,6 +1,6 @@
 """Compares two records of the same type and shape, a chunk at a time."""
 
-import itertools
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -22,8 +22,6 @@ class Tolerance(NamedTuple):
 @dataclass
 class Comparison:
     differing: int = 0
-    unset: int = 0  # differ, but have the bytes that they had on entry, in both runs
-    changed: tuple[bool, bool] = (False, False)  # whether each run changed any element
     worst: int = 0  # position of the element with the largest error
     error: Any = -1
     values: tuple[Any, Any] = (None, None)
@@ -95,57 +93,63 @@ def _judge(
     return ((error <= allowed) | (error <= limit.ulp)).astype(bool), error
 
 
-def _filled(record: Record, rows: Array, fill: int) -> Array:
-    return np.asarray((rows[:, : 10 if record.type.endswith("x87") else None] == fill).all(axis=1))
-
-
-def _chunks(records: tuple[Record, Record] | None) -> Iterator[tuple[memoryview, memoryview]]:
-    # strict, so that both reach their checksum
-    return zip(*(record.chunks() for record in records), strict=True) if records else iter(())
-
-
-def _are_alike(*records: Record) -> bool:
-    """Whether their checksums can be compared."""
-    return all(record.crc is not None for record in records)
+def _failures(
+    pair: tuple[Record, Record], limit: Tolerance, among: Array | None
+) -> Iterator[tuple[Array, Array, Array, Array]]:
+    """For each chunk: the positions of the elements that fail, their errors, and their bytes."""
+    start, same_order = 0, pair[0].file.byte_order == pair[1].file.byte_order
+    for chunks in zip(*(record.chunks() for record in pair), strict=True):  # to both checksums
+        a, b = (_rows(record, chunk) for record, chunk in zip(pair, chunks, strict=True))
+        suspects = np.flatnonzero(_unequal(a, b)) if same_order else np.arange(len(a))
+        if among is not None:
+            suspects = suspects[among[start + suspects]]
+        if len(suspects):
+            passes, errors = _judge(pair, a[suspects].ravel(), b[suspects].ravel(), limit)
+            if len(failed := suspects[~passes]):
+                yield start + failed, errors[~passes], a[failed], b[failed]
+        start += len(a)
 
 
 def compare(
-    pair: tuple[Record, Record],
-    limit: Tolerance,
-    on_entry: tuple[Record, Record] | None = None,
-    discount_unset: bool = False,
-    fill: int | None = None,
+    pair: tuple[Record, Record], limit: Tolerance, among: Array | None = None
 ) -> Comparison:
-    """An element is unset if it is as it was on entry, or all `fill` bytes in the second record."""
-    result, start = Comparison(), 0
-    same_order = pair[0].file.byte_order == pair[1].file.byte_order
-    if on_entry and same_order and pair[0].crc == pair[1].crc and _are_alike(*pair, *on_entry):
-        result.changed = pair[0].crc != on_entry[0].crc, pair[1].crc != on_entry[1].crc
-        on_entry = None  # almost surely equal, so do not read more
-    for chunks, before in itertools.zip_longest(_chunks(pair), _chunks(on_entry)):
-        a, b = (_rows(record, chunk) for record, chunk in zip(pair, chunks, strict=True))
-        suspects = np.flatnonzero(_unequal(a, b)) if same_order else np.arange(len(a))
-        start += len(a)
-        if before:
-            in_a, in_b = (_unequal(now, _rows(pair[n], before[n])) for n, now in enumerate((a, b)))
-            result.changed = (
-                result.changed[0] or bool(in_a.any()),
-                result.changed[1] or bool(in_b.any()),
-            )
-        if not len(suspects):
-            continue
-        passes, errors = _judge(pair, a[suspects].ravel(), b[suspects].ravel(), limit)
-        failing = ~passes
-        if before:
-            unset = ~(in_a | in_b)[suspects]
-        else:
-            unset = np.zeros_like(failing) if fill is None else _filled(pair[1], b[suspects], fill)
-        result.unset += int(np.count_nonzero(failing & unset))
-        failing &= ~unset | (not discount_unset)
-        suspects, errors = suspects[failing], errors[failing]
-        result.differing += len(suspects)
-        if len(suspects) and errors[worst := int(np.argmax(errors))] > result.error:
-            at = int(suspects[worst])
-            result.error, result.worst = errors[worst], start - len(a) + at
-            result.values = decode(pair[0], a[at].copy())[0], decode(pair[1], b[at].copy())[0]
+    """`among` marks the elements to compare. All masks here are flat and column-major."""
+    result = Comparison()
+    for positions, errors, a, b in _failures(pair, limit, among):
+        result.differing += len(positions)
+        if errors[worst := int(np.argmax(errors))] > result.error:
+            result.error, result.worst = errors[worst], int(positions[worst])
+            result.values = decode(pair[0], a[worst].copy())[0], decode(pair[1], b[worst].copy())[0]
     return result
+
+
+def no_elements(record: Record) -> Array:
+    return np.zeros(math.prod(record.shape), bool)
+
+
+def differing(a: Record, b: Record, limit: Tolerance = Tolerance()) -> Array:  # noqa: B008
+    mask = no_elements(a)
+    for positions, *_ in _failures((a, b), limit, None):
+        mask[positions] = True
+    return mask
+
+
+def holding(record: Record, pattern: bytes) -> Array:
+    """The elements whose bytes are the pattern, repeated."""
+    element = _rows(record, memoryview((pattern * record.size)[: record.size]))
+    return np.concatenate([~_unequal(_rows(record, chunk), element) for chunk in record.chunks()])
+
+
+def like_addresses(record: Record, address: int) -> Array:
+    """The elements in an aligned word that looks like a pointer, as stale memory often does.
+
+    As a real number, such a word is subnormal. Linux puts a process between 0x5500 << 32 and
+    1 << 47, and glibc's free lists hold those addresses shifted by 12 bits.
+    """
+    lowest = 0x5500 << 32 if record.type in ("integer", "logical") else 1 << 32
+    skip = address % 8
+    data = np.zeros(-(-(skip + record.nbytes) // 8) * 8, np.uint8)
+    data[skip : skip + record.nbytes] = np.frombuffer(record.read(), np.uint8)
+    numbers = words(record, data, 8)
+    in_bytes = np.repeat((lowest <= numbers) & (numbers < 1 << 47), 8)[skip : skip + record.nbytes]
+    return np.asarray(in_bytes.reshape(-1, record.size).any(axis=1))

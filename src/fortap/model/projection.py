@@ -23,6 +23,10 @@ _TYPE = re.compile(
 _ATTRIBUTE = re.compile(
     r"intent\(_*\)|optional|allocatable|pointer|target|dimension|external|value|volatile|contiguous|asynchronous"
 )
+_TOKEN = re.compile(
+    rf"""'[^']*'|"[^"]*"|(?P<name>{NAME})|(?P<number>(?:\d+\.\d*|\.\d+|\d+(?=[de][-+]?\d))(?:[de][-+]?\d+)?)"""
+)
+_DEEPEST = 30  # of constants that are defined by other constants
 
 
 class _Code(NamedTuple):
@@ -99,6 +103,32 @@ def initial_text(scope: Scope, symbol: Symbol) -> str:
             own = [e.partition("=")[2] for e in _parts(code.code)[1] if _name_of(e) == symbol.name]
         parts += map(code.spelled, own)
     return " ".join(parts)
+
+
+@functools.cache
+def initial_hash(scope: Scope, symbol: Symbol, depth: int = 0) -> str:
+    """Of the text, the named constants in it, and one spelling of each real number."""
+
+    def expanded(found: re.Match[str]) -> str:
+        if found["number"]:
+            return repr(float(found["number"].replace("d", "e"))) + "d" * ("d" in found["number"])
+        constant, home, *_ = scope.lookup(found[0]) if found["name"] else (None, None)
+        if constant and home and constant.has("parameter") and depth < _DEEPEST:
+            return f"({type_text(home, constant)} {initial_hash(home, constant, depth + 1)})"
+        return found[0]
+
+    text = _TOKEN.sub(expanded, initial_text(scope, symbol) or _parameter_text(scope, symbol))
+    return text and short_hash(text)
+
+
+def _parameter_text(scope: Scope, symbol: Symbol) -> str:
+    """The PARAMETER and ENUMERATOR statements that may give it its value."""
+    codes = (_code(scope, s) for s in scope.unit.statements if symbol.has("parameter"))
+    return " ".join(
+        code.spelled(code.code)
+        for code in codes
+        if code.code.startswith(("parameter", "enumerator")) and symbol.name in _names(code.code)
+    ).replace(symbol.name, "")
 
 
 def project_with_host(scope: Scope, names: Iterable[str]) -> list[str]:

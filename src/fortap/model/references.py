@@ -63,6 +63,9 @@ _INQUIRIES = frozenset(
 _INTRINSIC_SUBROUTINES = frozenset(
     {"mvbits", "move_alloc", "c_f_pointer", "c_f_procpointer", "abort", "exit", "flush"}
 )
+_ON_FILES = frozenset(
+    "execute_command_line system chdir chmod link symlnk rename unlink kill".split()  # noqa: SIM905
+)
 _SURROUNDINGS = re.compile(
     r"cpu_time|date_and_time|system_clock|get_command(_argument)?|command_argument_count|i?getarg"
     r"|get_environment_variable|getenv|random_(number|seed|init)|iargc"
@@ -93,6 +96,7 @@ class Facts:
     constants_from: dict[Scope, None] = field(default_factory=dict)
     passed: set[Symbol] = field(default_factory=set)  # to a dummy that may be an array
     does_io: Location | None = None
+    opens_files: bool = False  # or runs commands
     is_complete: bool = True  # the routine could be read
     selected_types: list[DerivedType] = field(default_factory=list)  # by SELECT TYPE
     aimed: list[DerivedType] = field(default_factory=list)  # the types of pointers that it sets
@@ -200,6 +204,7 @@ class Reader:
             self.add_generic("assignment(=)")
 
     def input_output(self, keyword: str, rest: str) -> None:
+        self.facts.opens_files |= keyword == "open"
         control = split_commas(groups(rest)[0])[0] if rest.startswith("(") else "*"
         first = re.match(NAME, control.removeprefix("unit="))
         unit = self.meaning(first[0]).symbol if first else None
@@ -451,6 +456,7 @@ class Reader:
     def call(self, name: str, brackets: str, symbol: Symbol | None, is_call: bool) -> None:
         inside = brackets and groups(brackets)[0]
         intrinsic = symbol is None or symbol.has("intrinsic")
+        self.facts.opens_files |= intrinsic and name in _ON_FILES
         if intrinsic and _SURROUNDINGS.fullmatch(name):
             self.unseen_call(f"{name}, which reads more than variables", brackets)
             return

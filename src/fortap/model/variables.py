@@ -33,3 +33,18 @@ def saved_locals(scope: Scope) -> list[Symbol]:
         and not declarations.is_in_common(symbol.name)
         and (symbol.bounds or symbol.has("pointer") or not scope.calls_as_function(symbol))
     ]
+
+
+def passing_locals(scope: Scope) -> list[Symbol]:
+    """Those that have no value when the routine starts."""
+    declarations = scope.declarations
+    declared = [symbol for symbol in declarations.symbols.values() if is_variable(symbol)]
+    lasting = {symbol.name for symbol in saved_locals(scope)}
+    return [
+        symbol
+        for symbol in [*declared, *scope.implicit_variables.values()]
+        if not symbol.has("dummy", "equivalence", "external", "intrinsic")
+        and symbol.name not in {*lasting, *scope.statement_functions}
+        and not declarations.is_in_common(symbol.name)
+        and (symbol.bounds or not scope.calls_as_function(symbol))
+    ]

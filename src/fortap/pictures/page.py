@@ -5,7 +5,7 @@ import math
 from collections.abc import Iterator
 from html import escape
 
-from fortap.compare.diff import Difference, Report
+from fortap.compare.report import Difference, Report
 from fortap.pages import write_page
 from fortap.pictures.figures import can_draw, comparison, errors_across, plane_through
 from fortap.store.capture import Store
@@ -80,6 +80,10 @@ def _body(a: Store, b: Store, report: Report, verdict: str) -> Iterator[str]:
     rows = [
         (str(numbers.get(d.savepoint.identity, "")), str(d.savepoint), d.message)
         for d in report.differences[:_ROWS]
+    ]
+    rows += [
+        ("", str(d.savepoint), f"{d.message}; cannot tell: {d.reason}")
+        for d in report.doubts[:_ROWS]
     ]
     rows += [
         ("", "not compared", f"{name} ({why})")

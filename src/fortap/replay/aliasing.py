@@ -251,6 +251,16 @@ def unrestored(blocks: Sequence[Block], matters: Callable[[Block], bool]) -> tup
     return None
 
 
+def sharing(blocks: Sequence[Block]) -> set[str]:
+    """The names of those that overlap. The components of an array only interleave."""
+    names = set()
+    for cluster in _overlapping([b for b in blocks if not b.is_object and b.high > b.low]):
+        arrays = {block.name.partition("%")[0] for block in cluster}
+        if len(arrays) > 1 or any(block.is_movable for block in cluster):
+            names |= {block.name for block in cluster}
+    return names
+
+
 def fence(blocks: Sequence[Block], links: dict[Block, Link]) -> set[Region]:
     """For arrays of assumed size: the regions that hold them, past which any access is to fault."""
     regions = set()

@@ -2,23 +2,19 @@
 
 import re
 import shutil
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from pathlib import Path
-from typing import BinaryIO
 
 from fortap.build.linking import symbols_in
 from fortap.build.runtime import FORTRAN_FILES, SOURCES, fortran_flags
+from fortap.compare.fields import Options
 from fortap.drafts import exists_already, publish, scratch_in
 from fortap.model.sources import OUTPUT_MARK
+from fortap.replay.checks import write_checks
 from fortap.replay.kernel import Kernel
 from fortap.replay.makefile import for_make, write_sources
-from fortap.replay.process import fill_variables
-from fortap.replay.recorded import Call, together
-from fortap.replay.script import Offsets, script_for
-from fortap.replay.trial import FILLS
-from fortap.store.savepoint import Savepoint
+from fortap.replay.trial import Result
 
-Unset = Mapping[Savepoint, Mapping[str, int]]  # for each call and field: bytes that are never set
 _PARTS = {"memory": "fortap_memory_", "outofcore": "fortap_ooc_"}  # and a symbol of each
 _TEMPLATES = Path(__file__).parent / "templates"
 
@@ -26,39 +22,6 @@ _TEMPLATES = Path(__file__).parent / "templates"
 def check_destination(directory: Path) -> None:
     if directory.exists() and (not directory.is_dir() or any(directory.iterdir())):
         raise exists_already(str(directory))
-
-
-def _copy_data(call: Call, data: BinaryIO, places: dict[tuple[object, ...], int]) -> Offsets:
-    for savepoint in filter(None, (call.start, call.end)):
-        for record in (*savepoint.contents.records.values(), *savepoint.contents.hidden.values()):
-            if (key := (record.file, record.offset, record.crc)) not in places:
-                places[key] = data.tell()
-                data.writelines(record.chunks())
-    return lambda entry: places[call.start.index, entry["at"], entry["crc"]]
-
-
-def _write_data(calls: Sequence[Call], unset: Unset, folder: Path) -> list[str]:
-    """Returns the commands that check each call."""
-    folder.mkdir()
-    commands = []
-    places: dict[tuple[object, ...], int] = {}
-    with open(folder / "fields.bin", "wb") as data:
-        for number, group in enumerate(together(calls), 1):
-            stem = f"{number}-{re.sub(r'[^a-z0-9_]', '_', group[0].start.name.removesuffix('_in'))}"
-            for rank, call in enumerate(group):
-                script = script_for(
-                    call, "fields.bin", _copy_data(call, data, places), unset[call.start]
-                )
-                (folder / (f"{stem}.{rank}" if len(group) > 1 else stem)).write_text(script.text)
-            fill = fill_variables(FILLS[0]) if any(unset[call.start] for call in group) else {}
-            words = [
-                *(f"{key}={value}" for key, value in fill.items()),
-                f"FORTAP_REPLAY=data/{stem}",
-            ]
-            words += [f"$(MPIRUN) -np {len(group)}"] if len(group) > 1 else []
-            title = for_make([str(group[0])])
-            commands.append(f"printf '%s\\n' {title}; {' '.join(words)} ./kernel || status=1; \\")
-    return commands
 
 
 def _write_runtime(kernel: Kernel, folder: Path) -> dict[str, str]:
@@ -75,7 +38,9 @@ def _write_runtime(kernel: Kernel, folder: Path) -> dict[str, str]:
     }
 
 
-def write_kernel(kernel: Kernel, calls: Sequence[Call], unset: Unset, directory: Path) -> int:
+def write_kernel(
+    kernel: Kernel, results: Sequence[Result], options: Options, directory: Path
+) -> int:
     """Returns the number of source files."""
     program = kernel.job.program
     directory.parent.mkdir(parents=True, exist_ok=True)
@@ -85,11 +50,11 @@ def write_kernel(kernel: Kernel, calls: Sequence[Call], unset: Unset, directory:
         values = {
             **_write_runtime(kernel, folder),
             **write_sources(kernel, folder),
-            "CHECKS": "\n\t".join(_write_data(calls, unset, folder / "data")),
+            "CHECKS": "\n".join(write_checks(results, options, folder / "data")),
             "FC": for_make([program.compiler.name]),
             "MODULES": " ".join(program.compiler.module_output("build/modules")),
             "LIBS": for_make(kernel.link_flags),
-            "ROUTINES": ", ".join(dict.fromkeys(call.routine.name for call in calls)),
+            "ROUTINES": ", ".join(dict.fromkeys(r.call.routine.name for r in results)),
         }
         for template in _TEMPLATES.iterdir():
             text = re.sub(r"@([A-Z]+)@", lambda found: values[found[1]], template.read_text())

@@ -242,7 +242,9 @@ def _compare(
     return is_same, program_digest(units, binaries)
 
 
-def _build(routines: Sequence[Routine], flagging: Flagging, folder: Path, markers: bool) -> Kernel:
+def _build(
+    routines: Sequence[Routine], flagging: Flagging, folder: Path, markers: bool, fills_locals: bool
+) -> Kernel:
     driver = folder / f"{DRIVER}.f90"
     driver.write_text(f"      program {DRIVER}\n      end program\n")
     job, needed, gone = _plan(routines, flagging, driver)
@@ -267,7 +269,9 @@ def _build(routines: Sequence[Routine], flagging: Flagging, folder: Path, marker
     # A file that the routines need may hold a main program too, which then starts the replay.
     compiled = objects.with_prerequisites(needed)
     mains = [path for path in job.program.mains if path in compiled][:1] or [str(driver)]
-    rewritten |= job.rewritten(mains, markers=markers, out_of_core=out_of_core)
+    rewritten |= job.rewritten(
+        mains, fills_locals=fills_locals, markers=markers, out_of_core=out_of_core
+    )
     linker = _Linker(flagging, objects, folder / "kernel")
     linker.add([*sorted(needed), *mains])
     libraries = [w for a in arguments(flagging.words) if LINK_ONLY.match(a.option) for w in a.words]
@@ -289,20 +293,23 @@ def built_kernel(
     sources: Sequence[str],
     flags: list[str],
     markers: bool = True,
+    fills_locals: bool = False,
 ) -> Iterator[Kernel]:
     """The objects stay in the cache, so that after an edit only what changed is compiled."""
     files = list(find_files(sources, lambda _: True))  # the only walk of the tree
     origins = [w.removeprefix(ORIGIN) for r in routines for w in r.fflags if w.startswith(ORIGIN)]
     capture = os.path.dirname(os.path.dirname(index.absolute_path))
     tree = Tree(sources, files, decoded_manifest(manifest_text(index)), origins, capture)
-    flagging = Flagging(routines, tree, flags)
+    flagging = Flagging(routines, tree, flags + ["-O0"] * fills_locals)  # or the fills are dropped
     names = [routine.name for routine in routines]
-    key = cache.digest(os.getcwd(), sources, flagging.words, names, flagging.compiler.identity)
+    key = cache.digest(
+        os.getcwd(), sources, flagging.words, fills_locals, names, flagging.compiler.identity
+    )
     folder = Path(cache.directory("kernels"), key)
     with cache.Lock(str(folder)):
         folder.mkdir(exist_ok=True)
         try:
-            kernel = _build(routines, flagging, folder, markers)
+            kernel = _build(routines, flagging, folder, markers, fills_locals)
         except FortapError as error:
             if "the capture records" in error.cause or not (advice := flagging.advice):
                 raise

@@ -1,68 +1,35 @@
-"""Compares what a replay gave with the end of the captured call."""
+"""Pairs what a replay gave with the end of the captured call."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
+from typing import NamedTuple
 
-from fortap.compare.diff import Comparer, Difference
-from fortap.store.contents import STEP, UNKNOWN_TYPE, Found, Structure
-from fortap.store.record import Record
+from fortap.compare.fields import WILD
+from fortap.store.contents import UNKNOWN_TYPE, Found, Structure
 from fortap.store.savepoint import Savepoint
 
-POINTS = " =>"  # after the name of a pointer that is itself never set
-_OF_POINTERS = ("missing", "aliasing")
+
+class Paired(NamedTuple):
+    name: str  # as it is shown
+    full_name: str
+    expected: Found
+    got: Found
+    is_unused: bool  # by the code that was replayed, so it keeps its value
 
 
-def _is_unchanged(before: Found, after: Found) -> bool:
-    if isinstance(before, Record) and isinstance(after, Record):
-        if (before.bounds, before.crc) != (after.bounds, after.crc):
-            return False
-        return before.offset == after.offset or before.read() == after.read()
-    return before == after or isinstance(after, Structure)
-
-
-def _never_set_pointers(start: Savepoint, replayed: Savepoint) -> set[str]:
-    """In new memory that was filled, they point nowhere."""
-    missing = replayed.missing.items()
-    return {name for name, why in missing if why == "unreadable" != start.contents.find(name)}
-
-
-def is_through(name: str, pointers: Collection[str]) -> bool:
-    return bool(pointers) and (
-        name in pointers or any(name[: step.start()] in pointers for step in STEP.finditer(name))
-    )
-
-
-def differences(
-    comparer: Comparer,
-    start: Savepoint,
-    end: Savepoint,
-    replayed: Savepoint,
-    fill: int | None = None,
-) -> Iterator[Difference]:
+def paired(start: Savepoint, end: Savepoint, replayed: Savepoint) -> Iterator[Paired]:
     """An edit may change which fields the routine uses. One that it ignores keeps its value."""
-    comparer.report.savepoints += 1
-    wild = _never_set_pointers(start, replayed) if fill is not None else set()
     for name in dict.fromkeys([*end.contents.full_names, *replayed.contents.full_names]):
         expected, got = end.contents.find(name), replayed.contents.find(name)
-        shown = (replayed if expected is None else end).contents.shown(name)
-        if is_through(shown, wild):
-            comparer.report.discounted += shown in wild
-            comparer.report.unset_bytes |= {shown + POINTS: 1} if shown in wild else {}
-            continue
+        shown, is_unused = (replayed if expected is None else end).contents.shown(name), got is None
         if expected is None or got is None:
-            before = start.contents.find(name) or start.contents.hidden.get(
-                start.contents.shown(name)
-            )
-            if got is None and _is_unchanged(before, expected):
-                continue
+            contents = start.contents
+            before = contents.find(name) or contents.hidden.get(contents.shown(name))
             expected, got = before if expected is None else expected, before if got is None else got
-        is_wild = expected == UNKNOWN_TYPE and isinstance(got, str)
-        if (
-            is_wild
-            or expected == "unreadable"
-            or (isinstance(expected, str) and got == "unreadable")
-        ):
+            got = expected if is_unused and isinstance(expected, Structure) else got
+        is_text = isinstance(expected, str), isinstance(got, str)
+        if expected == WILD or (all(is_text) and (got == WILD or expected == UNKNOWN_TYPE)):
             got = expected  # a pointer that was never set has no state to restore
-        yield from comparer.fields(end, shown, expected, got, discount=fill is not None, fill=fill)
+        yield Paired(shown, name, expected, got, is_unused)
 
 
 def _partners(savepoint: Savepoint, names: set[str]) -> dict[str, list[str]]:
@@ -81,8 +48,8 @@ def _partners(savepoint: Savepoint, names: set[str]) -> dict[str, list[str]]:
     return partners
 
 
-def aliasing(start: Savepoint, end: Savepoint, replayed: Savepoint) -> Iterator[Difference]:
-    """Equal values can hide a pointer that now points elsewhere."""
+def aliasing(start: Savepoint, end: Savepoint, replayed: Savepoint) -> Iterator[tuple[str, str]]:
+    """Equal values can hide a pointer that now points elsewhere. Gives names and details."""
     names = set(end.contents.full_names) & set(replayed.contents.full_names)
     expected, got = _partners(end, names), _partners(replayed, names)
     compared = set()
@@ -95,7 +62,7 @@ def aliasing(start: Savepoint, end: Savepoint, replayed: Savepoint) -> Iterator[
                     ", ".join(map(end.contents.shown, n[:3])) or "nothing" for n in (a, b)
                 )
                 detail = f"points at the same as {first}, against {second}"
-                yield Difference(end, end.contents.shown(name), "aliasing", detail)
+                yield end.contents.shown(name), detail
     unused = [
         e
         for e in end.entries[0]
@@ -105,18 +72,4 @@ def aliasing(start: Savepoint, end: Savepoint, replayed: Savepoint) -> Iterator[
     for entry in unused:
         if before.get(entry["name"]) not in (None, entry["address"]):
             shown = end.contents.shown(entry["name"].lstrip(":"))
-            yield Difference(end, shown, "aliasing", "the routine no longer points it elsewhere")
-
-
-def may_be_unset(start: Savepoint, end: Savepoint, found: list[Difference]) -> bool:
-    """Whether any difference is in memory that the routine obtained itself."""
-    before = {entry["name"]: entry.get("address") for line in start.entries for entry in line}
-    fresh = {
-        end.contents.shown(entry["name"].lstrip(":"))
-        for entry in end.entries[0]
-        if before.get(entry["name"]) != entry.get("address")
-    }
-    return any(
-        each.field in fresh if each.kind == "values" else each.kind in _OF_POINTERS
-        for each in found
-    )
+            yield shown, "the routine no longer points it elsewhere"

@@ -1,5 +1,7 @@
 """Starts the program that replays one call, and reads what it reports."""
 
+import contextlib
+import hashlib
 import mmap
 import os
 import re
@@ -8,12 +10,16 @@ import signal
 import subprocess
 import sys
 import tempfile
-from collections.abc import Sequence
+import threading
+import time
+from collections.abc import Collection, Mapping, Sequence
+from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
 
 from fortap.capture.symbols import MAIN_MARK
 from fortap.errors import FortapError
+from fortap.replay.fills import FILL_VARIABLES, PLAIN, Fill, inputs_of
 from fortap.replay.recorded import Call
 from fortap.replay.script import script_for
 from fortap.store.opening import load_store
@@ -22,6 +28,8 @@ from fortap.store.savepoint import Savepoint
 _MPI_LAUNCHERS = re.compile(r"(mpirun|mpiexec|srun|aprun|jsrun|orterun)(\..*)?")
 _RANK_VARIABLES = ("OMPI_COMM_WORLD_RANK", "PMI_RANK", "PMIX_RANK", "SLURM_PROCID")
 _MOST_NAMES = 10
+_SPARE_SECONDS = 10
+_LARGE = 2 << 30
 _PROBLEMS = {
     "needs": "it now needs data that was not captured: {}. Capture again; --include and "
     "--all-components capture more than today's code uses",
@@ -46,9 +54,13 @@ class Output(NamedTuple):
     """Of one rank."""
 
     end: Savepoint
-    times: list[float]  # of the repeated calls, in seconds
-    restores: list[float]
     remarks: dict[str, list[str]]
+    printed: str  # a digest of what the run printed and wrote to files; empty if nothing
+    folder: Path
+
+    def seconds(self, kind: str) -> list[float]:
+        """That each repeated call took, for "time", or each restoration, for "restored"."""
+        return [int(nanoseconds) / 1e9 for nanoseconds in self.remarks.get(kind, [])]
 
 
 class ReplayError(FortapError):
@@ -81,9 +93,128 @@ def replayer_for(words: Sequence[str]) -> Replayer:
     )
 
 
-def fill_variables(fill: int) -> dict[str, str]:
-    """They make glibc and the runtime fill new memory with that byte."""
-    return {"MALLOC_PERTURB_": str(~fill & 255), "GLIBC_TUNABLES": "glibc.malloc.tcache_count=0"}
+class Setup(NamedTuple):
+    """Of one run."""
+
+    fill: Fill | None = None
+    filled: Sequence[Collection[str]] = ()  # the fields of each rank
+    locals_: range = range(0)
+    variables: Mapping[str, str] = {}
+
+
+class _Run:
+    """One start of the program, in a folder of its own."""
+
+    def __init__(self, stage: "Stage", setup: Setup) -> None:
+        self.stage, self.folder = stage, Path(tempfile.mkdtemp(dir=stage.folder))
+        replayer, group = stage.replayer, stage.group
+        self.scripts = [self.folder / name for name in stage.names]
+        for rank, (call, script) in enumerate(zip(group, self.scripts, strict=True)):
+            script.symlink_to(stage.folder / script.name)
+            (self.folder / f"data.{rank}").symlink_to(call.start.index.data_path)
+            Path(f"{script}.report").touch()
+            if setup.fill:
+                filled = setup.filled[rank] if setup.filled else ()
+                Path(f"{script}.fill").write_text(setup.fill.text(call, filled, setup.locals_))
+        environment = {
+            k: v
+            for k, v in os.environ.items()
+            if k not in _RANK_VARIABLES and not k.startswith("FORTAP_")
+        }
+        environment |= {**setup.variables, **(FILL_VARIABLES if setup.fill else {})} | {
+            "FORTAP_REPLAY": str(self.folder / "script"),
+            "FORTAP_FILL": "fill" if setup.fill else "",
+            "FORTAP_STORE": str(self.folder / "out"),
+            "FORTAP_RANKS": "all",
+            "FORTAP_JOB": "replay",
+        }
+        launch = replayer.launch or ["mpirun", "-np", str(len(group))]
+        command = [*(launch if len(group) > 1 else ()), *replayer.command]
+        (empty := self.folder / "empty").mkdir()
+        self.cwd = Path(replayer.cwd or empty)
+        self.files_before = _files_in(self.cwd)
+        with open(self.folder / "printed", "wb") as out, open(self.folder / "errors", "wb") as err:
+            try:
+                self.process = subprocess.Popen(
+                    command,
+                    cwd=self.cwd,
+                    env=environment,
+                    stdin=subprocess.DEVNULL,
+                    stdout=out,
+                    stderr=err,
+                )
+            except OSError as error:
+                remedy = "Name the MPI launcher with --launch." if command[0] == "mpirun" else ""
+                raise FortapError(f"cannot run {command[0]}: {error.strerror}", remedy) from None
+
+    def stop(self) -> None:
+        if self.process.poll() is None:
+            self.process.terminate()  # not SIGKILL, so that mpirun ends its ranks
+            self.process.wait()
+
+    def show(self) -> None:
+        sys.stderr.flush()
+        for name in ("printed", "errors"):
+            with open(self.folder / name, "rb") as file:
+                shutil.copyfileobj(file, sys.stderr.buffer)
+        sys.stderr.flush()
+
+    def _printed(self) -> str:
+        """As a kernel's check.sh has it. Ranks print in any order; standard error is no result."""
+        changed = sorted(
+            name for name, _ in _files_in(self.cwd).items() - self.files_before.items()
+        )
+        printed = (self.folder / "printed").read_bytes()
+        if len(self.scripts) > 1:
+            printed = b"".join(line + b"\n" for line in sorted(printed.splitlines()))
+        digest = hashlib.sha256(printed)
+        for name in changed:
+            digest.update(os.fsencode(name) + b"\n")
+            with open(self.cwd / name, "rb") as file:
+                hashlib.file_digest(file, lambda: digest)
+        return digest.hexdigest() if printed or changed else ""
+
+    def outputs(self, timeout: float | None) -> list[Output]:
+        group = self.stage.group
+        overdue = threading.Event()
+
+        def end() -> None:
+            overdue.set()
+            self.process.terminate()
+
+        timer = threading.Timer(timeout or threading.TIMEOUT_MAX, end)
+        timer.start()  # waiting with a timeout would poll
+        try:
+            status = self.process.wait()
+            if overdue.is_set():
+                raise ReplayError(f"it did not end within {timeout:g} s; --timeout allows more")
+        finally:
+            timer.cancel()
+        reports = [_report(script) for script in self.scripts]
+        for report in reports:
+            for kind, message in _PROBLEMS.items():
+                if names := list(dict.fromkeys(report.get(kind, []))):
+                    more = f" and {len(names) - _MOST_NAMES} more" * (len(names) > _MOST_NAMES)
+                    shown = ", ".join(name.lstrip(":") for name in names[:_MOST_NAMES])
+                    hints = group[0].gaps if kind == "needs" else []  # of another way taken
+                    raise ReplayError("; ".join([message.format(shown + more), *hints]))
+        if not all("done" in report for report in reports):
+            raise ReplayError(_ending(status, group[0], reports[0]))
+        written = load_store(str(self.folder / "out"))
+        if written.problems or len(written.savepoints) != len(group):
+            raise ReplayError(
+                f"its outputs could not be written to {tempfile.gettempdir()}; set TMPDIR"
+            )
+        printed = self._printed()
+        return [
+            Output(end, report, printed, self.folder)
+            for end, report in zip(written.savepoints, reports, strict=True)
+        ]
+
+
+def _files_in(folder: Path) -> dict[str, tuple[int, int]]:
+    found = ((entry.name, entry.stat()) for entry in os.scandir(folder) if entry.is_file())
+    return {name: (about.st_size, about.st_mtime_ns) for name, about in found}
 
 
 class Stage:
@@ -91,84 +222,63 @@ class Stage:
 
     def __init__(self, replayer: Replayer, group: Sequence[Call], folder: Path) -> None:
         self.replayer, self.group, self.folder = replayer, group, folder
-        self.scripts, self.lost = [], []
-        for rank, call in enumerate(group):
-            script = script_for(call, f"data.{rank}")
-            self.scripts.append(folder / (f"script.{rank}" if len(group) > 1 else "script"))
-            self.scripts[-1].write_text(script.text)
-            self.lost.append(script.lost)
-            (folder / f"data.{rank}").symlink_to(call.start.index.data_path)
+        self.scripts = [script_for(call, f"data.{rank}") for rank, call in enumerate(group)]
+        self.names = [f"script.{n}" for n in range(len(group))] if len(group) > 1 else ["script"]
+        for name, script in zip(self.names, self.scripts, strict=True):
+            (folder / name).write_text(script.text)
+        self.seconds: float | None = None  # that the first run took
 
-    def run(self, variables: dict[str, str], quiet: bool = True) -> list[Output]:
-        """What it gives holds until the next run."""
-        store, replayer = self.folder / "out", self.replayer
-        shutil.rmtree(store, ignore_errors=True)
-        for script in self.scripts:
-            Path(f"{script}.report").write_bytes(b"")
-        environment = {
-            k: v
-            for k, v in os.environ.items()
-            if k not in _RANK_VARIABLES and not k.startswith("FORTAP_")
-        }
-        environment |= variables | {
-            "FORTAP_REPLAY": str(self.folder / "script"),
-            "FORTAP_STORE": str(store),
-            "FORTAP_RANKS": "all",
-            "FORTAP_JOB": "replay",
-        }
-        launch = replayer.launch or ["mpirun", "-np", str(len(self.group))]
-        command = [*(launch if len(self.group) > 1 else ()), *replayer.command]
-        with tempfile.TemporaryDirectory(dir=self.folder) as empty:
-            status = _execute(command, replayer.cwd or empty, environment, replayer.timeout, quiet)
-        reports = [_report(script) for script in self.scripts]
-        for report in reports:
-            for kind, message in _PROBLEMS.items():
-                if names := list(dict.fromkeys(report.get(kind, []))):
-                    more = f" and {len(names) - _MOST_NAMES} more" * (len(names) > _MOST_NAMES)
-                    shown = ", ".join(name.lstrip(":") for name in names[:_MOST_NAMES])
-                    hints = self.group[0].gaps if kind == "needs" else []  # of another way taken
-                    raise ReplayError("; ".join([message.format(shown + more), *hints]))
-        if not all("done" in report for report in reports):
-            raise ReplayError(_ending(status, self.group[0], reports[0]))
-        written = load_store(str(store))
-        if written.problems or len(written.savepoints) != len(self.group):
-            raise ReplayError(
-                f"its outputs could not be written to {tempfile.gettempdir()}; set TMPDIR"
-            )
-        return [
-            Output(end, _seconds(report, "time"), _seconds(report, "restored"), report)
-            for end, report in zip(written.savepoints, reports, strict=True)
-        ]
+    @cached_property
+    def _runs_at_once(self) -> int:
+        """Runs that could meet, in a file or over the memory, go one after the other."""
+        call, replayer = self.group[0], self.replayer
+        size = sum(record.nbytes for record in inputs_of(call.start).values())
+        may_meet = replayer.cwd or len(self.group) > 1 or "opens_files" in call.routine.site
+        return 1 if may_meet or size > _LARGE else 3
 
+    def run_all(
+        self, setups: Sequence[Setup], show: bool = False
+    ) -> list[list[Output] | ReplayError]:
+        """The stage's first run must succeed. With `show`, what it prints is passed on."""
+        results: list[list[Output] | ReplayError] = []
+        step = self._runs_at_once if len(setups) > 1 else 1
+        for at in range(0, len(setups), step):
+            with contextlib.ExitStack() as stack:
+                started, runs = time.monotonic(), []
+                for setup in setups[at : at + step]:
+                    runs.append(_Run(self, setup))
+                    stack.callback(runs[-1].stop)
+                for run, setup in zip(runs, setups[at:], strict=False):
+                    try:
+                        results.append(run.outputs(self._timeout(setup)))
+                    except ReplayError as error:
+                        if self.seconds is None:
+                            raise
+                        results.append(error)
+                    finally:
+                        if show and self.seconds is None:
+                            run.show()
+                    self.seconds = self.seconds or time.monotonic() - started
+        return results
 
-def _execute(
-    command: list[str], cwd: str, environment: dict[str, str], timeout: float | None, quiet: bool
-) -> int:
-    output = subprocess.DEVNULL if quiet else sys.stderr
-    try:
-        process = subprocess.Popen(
-            command,
-            cwd=cwd,
-            env=environment,
-            stdin=subprocess.DEVNULL,
-            stdout=output,
-            stderr=output,
-        )
-    except OSError as error:
-        remedy = "Name the MPI launcher with --launch." if command[0] == "mpirun" else ""
-        raise FortapError(f"cannot run {command[0]}: {error.strerror}", remedy) from None
-    try:
-        return process.wait(timeout)
-    except subprocess.TimeoutExpired:
-        raise ReplayError(f"it did not end within {timeout:g} s; --timeout allows more") from None
-    finally:
-        if process.poll() is None:
-            process.terminate()  # not SIGKILL, so that mpirun ends its ranks
-            process.wait()
+    def _timeout(self, setup: Setup) -> float | None:
+        """A fill can send the call into an endless loop."""
+        if self.seconds is None or setup.fill in (None, PLAIN):
+            return self.replayer.timeout
+        return round(_SPARE_SECONDS + 20 * self.seconds)
+
+    def run(self, setup: Setup, show: bool = False) -> list[Output]:
+        (result,) = self.run_all([setup], show)
+        if isinstance(result, ReplayError):
+            raise result
+        return result
 
 
-def _seconds(report: dict[str, list[str]], kind: str) -> list[float]:
-    return [int(nanoseconds) / 1e9 for nanoseconds in report.get(kind, [])]
+def discard(*results: list[Output] | ReplayError) -> None:
+    """Gives back the room that runs took for their outputs."""
+    for result in results:
+        if not isinstance(result, ReplayError):
+            shutil.rmtree(result[0].folder, ignore_errors=True)
 
 
 def _report(script: Path) -> dict[str, list[str]]:

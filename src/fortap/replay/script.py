@@ -3,16 +3,16 @@
 The action of an entry is `fixed` (the data is there already), `allocate`, `point` (at DELTA
 bytes into the entry that ANCHOR numbers), `none` (no storage), `memory` (a region to point
 into, whose type may be `fenced`) or `skip`. CHILDREN is the name that components go by. INITIAL
-is the hash of its initial value in the source. STABLE says that the storage outlives the call.
+is the hash of its initial value in the source, and IMAGE the checksum of that value in the
+program's file, or -1. STABLE says that the storage outlives the call.
 """
 
 import itertools
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from typing import Any, NamedTuple
 
-from fortap.replay.aliasing import Block, Region, Section, blocks_of, fence, find_links
-from fortap.replay.outputs import POINTS, is_through
+from fortap.replay.aliasing import Block, Region, Section, blocks_of, fence, find_links, sharing
 from fortap.replay.recorded import Call
 from fortap.store.contents import NO_STORAGE
 from fortap.store.savepoint import Savepoint
@@ -24,6 +24,15 @@ Offsets = Callable[[Entry], int]  # where an entry's bytes are in the data file
 class Script(NamedTuple):
     text: str
     lost: list[str]  # fields whose overlap with others cannot be restored
+    shared: set[str]  # fields whose memory belongs to another field too
+
+
+class Expected(NamedTuple):
+    """What the runtime needs, to compare the outputs itself. Fields go by their shown names."""
+
+    places: Mapping[str, int]  # where the data file has a Place for each element
+    passes: Callable[[str], bool]  # it is not compared
+    must_set: Collection[str]  # although the call left it with the value that it had
 
 
 def _name(entry: Entry) -> str:
@@ -45,7 +54,7 @@ def _line(
     name = _name(entry)
     if "missing" in entry:
         kind = entry["missing"] if re.fullmatch(r"absent|(;\w+=\w+)+", entry["missing"]) else "-"
-        return f"{name} {action} {kind} - - 0 0 0 0 {stable:d} -1 0"
+        return f"{name} {action} {kind} - - 0 0 0 0 {stable:d} -1 0 -1"
     shape, is_object = entry["shape"], "object" in entry
     children = entry.get("as", name) if is_object and "same" not in entry else "-"
     place = "0 0" if is_object else f"{offsets(entry):d} {entry['crc']:d}"
@@ -54,12 +63,12 @@ def _line(
     return (
         f"{name} {action} {entry['object' if is_object else 'type']} {children} "
         f"{entry.get('initial', '-')} {entry['size']:d} {len(shape)} "
-        f"{place} {stable:d} {anchor} {delta} "
+        f"{place} {stable:d} {anchor} {delta} {entry.get('image', -1):d} "
         + " ".join(map(str, map(int, itertools.chain(*lists))))
     )
 
 
-def _inputs(call: Call, offsets: Offsets) -> tuple[list[str], list[str]]:
+def _inputs(call: Call, offsets: Offsets) -> tuple[list[str], list[str], set[str]]:
     entries = [
         (phase, entry)
         for phase, line in enumerate(call.start.entries)
@@ -88,27 +97,27 @@ def _inputs(call: Call, offsets: Offsets) -> tuple[list[str], list[str]]:
             action = "none" if not block else "allocate" if "role" in entry else "fixed"
             lines.append(_line(entry, action, stable, offsets))
     lines += [
-        f"#memory{n} memory {'fenced' if r in fenced else '-'} - - {r.size} 0 0 0 1 -1 0"
+        f"#memory{n} memory {'fenced' if r in fenced else '-'} - - {r.size} 0 0 0 1 -1 0 -1"
         for n, r in enumerate(regions)
     ]
-    return lines, lost
+    return lines, lost, sharing(list(blocks.values()))
 
 
-def _outputs(
-    start: Savepoint, end: Savepoint, offsets: Offsets, unset: Mapping[str, int]
-) -> list[str]:
+def _outputs(start: Savepoint, end: Savepoint, offsets: Offsets, expected: Expected) -> list[str]:
     """Here, STABLE says that the call left the field as it was, so an edit may stop using it."""
     before = {e["name"]: e for line in start.entries for e in line}
-    lines, wild = [], {name.removesuffix(POINTS) for name in unset if name.endswith(POINTS)}
+    lines = []
     for entry in end.entries[0]:
-        old = before.get(entry["name"], {})
+        old, shown = before.get(entry["name"], {}), end.contents.shown(_name(entry))
         stable = all(old.get(key) == entry.get(key) for key in ("crc", "shape", "missing"))
         action = "fixed"
         if "missing" in entry:
             action = "none" if entry["missing"] in NO_STORAGE else "skip"
-        shown = end.contents.shown(_name(entry))
-        action, allowed = "skip" if is_through(shown, wild) else action, unset.get(shown, 0)
-        lines.append(_line(entry, action, stable or action == "skip", offsets, delta=allowed))
+        action = "skip" if expected.passes(shown) else action
+        stable = (stable and shown not in expected.must_set) or action == "skip"
+        lines.append(
+            _line(entry, action, stable, offsets, delta=expected.places.get(shown, -1) + 1)
+        )
     return lines
 
 
@@ -116,18 +125,17 @@ def script_for(
     call: Call,
     data_name: str,
     offsets: Offsets = lambda entry: entry["at"],
-    unset: Mapping[str, int] | None = None,
+    expected: Expected | None = None,
 ) -> Script:
-    """With `unset`, the bytes never set in each field, the runtime compares the outputs itself."""
-    verifies = unset is not None
+    verifies = expected is not None
     routine = call.routine
     try:
-        inputs, lost = _inputs(call, offsets)
+        inputs, lost, shared = _inputs(call, offsets)
         header = f"{routine.site['symbol']} {routine.name} {data_name} {routine.needs_mpi:d}"
         lines = [f"{header} {bool(call.finalisable):d} {verifies:d}", str(len(inputs)), *inputs]
-        if verifies and call.end:
-            outputs = _outputs(call.start, call.end, offsets, unset or {})
+        if expected and call.end:
+            outputs = _outputs(call.start, call.end, offsets, expected)
             lines += [str(len(outputs)), *outputs]
     except (KeyError, TypeError, ValueError):
         raise call.start.index.malformed() from None
-    return Script("\n".join(lines) + "\n", lost)
+    return Script("\n".join(lines) + "\n", lost, shared)

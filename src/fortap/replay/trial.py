@@ -1,22 +1,34 @@
-"""Replays each call: once to compare, and then to time or to perturb it."""
+"""Replays each call: to compare, and then to time or to perturb it."""
 
-import shutil
 import tempfile
-import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-from fortap import cache
-from fortap.compare.diff import Comparer, Options, Report
-from fortap.replay.outputs import aliasing, differences, may_be_unset
-from fortap.replay.process import Output, Replayer, ReplayError, Stage, fill_variables
+from fortap.compare.fields import Options
+from fortap.compare.report import Report, Status
+from fortap.compare.survey import Place, Survey, survey_of
+from fortap.replay.fills import PLAIN
+from fortap.replay.initial import judge_initial_values
+from fortap.replay.judging import NOT_REPEATED, judge
+from fortap.replay.locals import unset_locals
+from fortap.replay.process import Output, Replayer, ReplayError, Setup, Stage, discard
 from fortap.replay.recorded import Call, obstacle, together
 from fortap.replay.spread import Spreads
+from fortap.replay.surveying import (
+    Observation,
+    keep_surveys,
+    observe,
+    outputs_only,
+    survey_captured_code,
+)
+from fortap.store.index import DamagedStoreError
 
-FILLS = (0xA5, 0x5A)
+if TYPE_CHECKING:
+    from fortap.replay.kernel import Kernel
+
 _SAMPLES = 5
-_QUICK = 5  # seconds; a call that differs is then run again, to see if it always gives the same
 
 
 @dataclass
@@ -27,160 +39,117 @@ class Result:
     notes: list[str] = field(default_factory=list)
     times: list[float] = field(default_factory=list)
     restores: list[float] = field(default_factory=list)
-    is_unedited: bool = False
+    survey: Survey | None = None  # of the captured code if there is one, or else of this
 
     @property
-    def status(self) -> str:
-        return "error" if self.problem else "different" if self.report.differences else "equal"
+    def status(self) -> Status:
+        return Status.CANNOT_TELL if self.problem else self.report.status
 
 
-def _variations(report: Report, first: Output, second: Output) -> list[str]:
-    records = [output.end.contents.records for output in (first, second)]
-    names = (found.field for found in report.differences if found.field)
-    varying = [n for n in names if len({each[n].crc for each in records if n in each}) > 1]
-    if not varying:
-        return []
-    others = f" (and {len(varying) - 1} more)" * (len(varying) > 1)
-    return [
-        f"{varying[0]}{others} varies between replays, as with a clock, random numbers, threads "
-        "or unset memory; --ignore passes a field"
-    ]
+def _surveys(group: Sequence[Call]) -> list[Survey] | None:
+    found = [survey for call in group if call.end and (survey := survey_of(call.end))]
+    return found if len(found) == len(group) else None
 
 
-def _suspects(call: Call) -> str:
-    """For a difference that nothing else explains."""
-    names = ", ".join(call.finalisable)
-    return (
-        "the code is as it was captured, so look to the compiler's flags, or to a local that is "
-        "read before it is set"
-    ) + f"; if {names} has a final procedure, that has also run once more" * bool(names)
+def _fields_with(place: Place, survey: Survey, report: Report) -> list[str]:
+    names = (found.field for found in (*report.differences, *report.doubts) if found.field)
+    return [n for n in dict.fromkeys(names) if n in survey.places and place in survey.places[n]]
 
 
+@dataclass
 class Trial:
-    def __init__(
-        self,
-        replayer: Replayer,
-        options: Options,
-        repeat: int = 0,
-        spreads: Spreads | None = None,
-        from_sources: bool = False,
-    ) -> None:
-        self.replayer, self.repeat, self.spreads = replayer, repeat, spreads
-        self.comparer, self.from_sources = Comparer(options), from_sources
+    replayer: Replayer
+    options: Options
+    kernel: "Kernel | None" = None  # None: the replayer is the user's own program
+    with_locals: Callable[[], "Kernel"] | None = None  # gives one that can fill each local
+    repeat: int = 0
+    spreads: Spreads | None = None
 
-    def results(self, calls: Sequence[Call], gone: Mapping[str, str]) -> Iterator[Result]:
-        """`gone` says why the program lacks some of the routines."""
+    def results(self, calls: Sequence[Call]) -> Iterator[Result]:
+        gone: Mapping[str, str] = self.kernel.gone if self.kernel else {}
         for group in together(calls):
-            problem = gone.get(group[0].routine.name) or obstacle(group)
             with tempfile.TemporaryDirectory(prefix="fortap-") as scratch:
                 try:
-                    found = (
-                        [] if problem else self._replay(Stage(self.replayer, group, Path(scratch)))
-                    )
-                except ReplayError as error:
-                    found, problem = [], error.cause
-            yield from found or (Result(call, problem=problem) for call in group)
+                    if problem := gone.get(group[0].routine.name) or obstacle(group):
+                        raise ReplayError(problem)
+                    found = self._replay(Stage(self.replayer, group, Path(scratch)))
+                except (ReplayError, DamagedStoreError) as error:
+                    found = [Result(call, problem=error.cause) for call in group]
+            yield from found
 
-    def _compare(
-        self, call: Call, output: Output, lost: list[str], fill: int | None = None
-    ) -> Report:
-        assert call.end
-        report = self.comparer.report = Report()
-        report.differences += differences(self.comparer, call.start, call.end, output.end, fill)
-        named = {found.field for found in report.differences} | report.uncompared.keys()
-        moved = () if lost else aliasing(call.start, call.end, output.end)
-        report.differences += (found for found in moved if found.field not in named)
-        return report
+    def _observe(self, stage: Stage) -> tuple[list[Observation], list[Survey] | None, bool]:
+        """Also gives the surveys of the captured code, and whether this is that code."""
+        captured, plain = _surveys(stage.group), None
+        if self.kernel:
+            is_unedited = self.kernel.as_captured
+        else:  # only the program can say which it is
+            plain = stage.run(Setup(PLAIN), show=True)
+            is_unedited = plain[0].remarks.get("program") == [stage.group[0].routine.program]
+        if is_unedited and captured:
+            outputs = plain or stage.run(Setup(PLAIN), show=True)
+            return (
+                [Observation(o, [], s) for o, s in zip(outputs, captured, strict=True)],
+                captured,
+                True,
+            )
+        if is_unedited:
+            keep_surveys(stage.group, seen := survey_captured_code(stage, plain, show=True))
+            return seen, [each.survey for each in seen], True
+        filled = [survey.filled for survey in captured] if captured else outputs_only(stage)
+        return observe(stage, filled, plain, show=True), captured, False
 
     def _replay(self, stage: Stage) -> list[Result]:
-        started = time.monotonic()
-        outputs = stage.run({}, quiet=False)
-        is_quick = time.monotonic() - started < _QUICK
-        results = [
-            Result(c, self._compare(c, o, lost))
-            for c, o, lost in zip(stage.group, outputs, stage.lost, strict=True)
-        ]
-        for result, output, lost in zip(results, outputs, stage.lost, strict=True):
-            result.restores, remarks, routine = output.restores, output.remarks, result.call.routine
-            # A build need not compile the routine's own file again when a callee changes.
-            is_same_program = self.from_sources or remarks.get("program") == [routine.program]
-            result.is_unedited = is_same_program and remarks.get("code") == [
-                routine.site.get("code")
-            ]
-            result.notes += [
-                f"{name.lstrip(':')} keeps its new initial value, not the captured one"
-                for name in dict.fromkeys(remarks.get("initial", []))
-            ]
-            result.notes += [f"{name} overlaps other data, but not in the replay" for name in lost]
+        seen, captured, is_unedited = self._observe(stage)
+        results = []
+        for rank, (call, each) in enumerate(zip(stage.group, seen, strict=True)):
+            survey, lost = captured[rank] if captured else None, stage.scripts[rank].lost
+            report = judge(call, each, survey, self.options, lost, is_unedited)
+            result = Result(
+                call, report, restores=each.plain.seconds("restored"), survey=survey or each.survey
+            )
+            if not is_unedited:
+                program = self.kernel.job.program if self.kernel else None
+                result.notes += judge_initial_values(
+                    call, each.plain.remarks, report, self.options, program
+                )
+            results.append(result)
+        for result, each in zip(results, seen, strict=True):
+            result.notes += self._causes(stage, result, each)
         if self.spreads:
-            results[0].notes += self._perturb(stage, outputs)
-        if any(
-            r.call.end
-            and r.report.differences
-            and may_be_unset(r.call.start, r.call.end, r.report.differences)
-            for r in results
-        ):
-            self._discount_unset(stage, results)
-        if is_quick and any(result.report.differences for result in results):
-            for result, *both in zip(results, outputs, stage.run({}), strict=True):
-                result.notes += _variations(result.report, *both)
-        for result in results:
-            if result.report.differences:
-                result.notes += result.call.gaps
-            if result.report.differences and result.is_unedited and not result.notes:
-                result.notes.append(_suspects(result.call))
+            results[0].notes += self._perturb(stage, [each.plain for each in seen])
         if self.repeat:
-            for result, output in zip(
-                results, stage.run({"FORTAP_REPEAT": str(self.repeat)}), strict=True
-            ):
-                result.times, result.restores = output.times, output.restores
+            timed = stage.run(Setup(variables={"FORTAP_REPEAT": str(self.repeat)}))
+            for result, output in zip(results, timed, strict=True):
+                result.times, result.restores = output.seconds("time"), output.seconds("restored")
         return results
 
-    def _discount_unset(self, stage: Stage, results: list[Result]) -> None:
-        """An element that follows what new memory is filled with, twice, is never set."""
-        try:
-            reports = [
-                [
-                    self._compare(c, o, lost, fill)
-                    for c, o, lost in zip(
-                        stage.group, stage.run(fill_variables(fill)), stage.lost, strict=True
-                    )
-                ]
-                for fill in FILLS
-            ]
-        except ReplayError:
-            return
-        for result, *both in zip(results, *reports, strict=True):
-            worse = max(both, key=lambda report: sum(d.count + 1 for d in report.differences))
-            if not worse.discounted or len(worse.differences) > len(result.report.differences):
-                continue
-            # Only the captured code can tell what the captured run left unset.
-            key = cache.digest(*result.call.start.identity)
-            if result.is_unedited and not self.comparer.options.ignore:
-                cache.remember("unset", key, (worse.unset_bytes,))
-            (known,) = cache.recall("unset", key) or ({},)
-            is_known = all(size <= known.get(name, 0) for name, size in worse.unset_bytes.items())
-            if result.is_unedited or is_known or self.comparer.options.ignore_unset:
-                result.report = worse
+    def _causes(self, stage: Stage, result: Result, seen: Observation) -> list[str]:
+        notes, report = [], result.report
+        if tainted := _fields_with(Place.FROM_UNSET, seen.survey, report):
+            rank = stage.group.index(result.call)
+            if self.with_locals:
+                notes += unset_locals(self.with_locals, stage, rank, tainted)
             else:
-                result.notes.append(
-                    f"this code leaves elements of {', '.join(worse.unset_bytes)} unset; if the "
-                    "captured code did too, replay it once unedited, or give --ignore-unset"
-                )
+                notes.append("a replay from the sources names any local that is read while unset")
+        if any(found.reason == NOT_REPEATED for found in report.doubts):
+            lost = stage.scripts[stage.group.index(result.call)].lost
+            notes += [f"{name} overlaps other data, but not in the replay" for name in lost]
+            notes += result.call.gaps
+        return notes
 
     def _perturb(self, stage: Stage, outputs: list[Output]) -> list[str]:
         """Returns notes."""
         assert self.spreads
-        for output in outputs:  # the next run would overwrite it
-            index = output.end.index
-            index.data_path = str(shutil.move(index.data_path, stage.folder))
         notes: list[str] = []
         for sign in (1, -1):
             try:
                 for seed in range(1, _SAMPLES + 1):
-                    perturbed = stage.run({"FORTAP_NOISE": str(sign * seed)})
+                    perturbed = stage.run(
+                        Setup(PLAIN, variables={"FORTAP_NOISE": str(sign * seed)})
+                    )
                     for call, plain, moved in zip(stage.group, outputs, perturbed, strict=True):
                         self.spreads.add(call.start, plain.end, moved.end)
+                    discard(perturbed)
                 return notes
             except ReplayError as error:
                 notes = [

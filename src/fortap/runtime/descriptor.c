@@ -1,6 +1,7 @@
 /* What generated code calls with the Fortran compiler's array descriptors. */
 #include "descriptor.h"
 #include "run.h"
+#include "unset.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -29,7 +30,8 @@ void fortap_field(const CFI_cdesc_t *name, const CFI_cdesc_t *traits, int64_t ki
   fortap_member_init(&member, string_of(name), string_of(traits));
   fortap_array_in(&member.array, data, lower);
   fortap_describe_field(&member, (int)kind);
-  fortap_walk_member(&member);
+  if (fortap_replaying && fortap_has_word(member.traits, "unset")) fortap_fill_local(member.name, &member.array);
+  else fortap_walk_member(&member);
 }
 
 void fortap_text_field(const CFI_cdesc_t *name, const CFI_cdesc_t *traits, int64_t kind,

@@ -423,8 +423,8 @@ void fortap_unwatch(fortap_frame *frame);
 
 /* script.c: what Python has worked out for replaying one call */
 typedef struct {
-  char *name, *action, *type, *children, *initial;
-  int64_t size, rank, offset, crc, stable, anchor, delta;
+  char *name, *action, *type, *children, *initial, *fill;
+  int64_t size, rank, offset, crc, stable, anchor, delta, image;
   int64_t *lower, *extent, *box, *first, *last, *step;
   const char *address; /* where it is now */
   char *spare;
@@ -484,7 +484,8 @@ const char *fortap_restore_member(const fortap_member *member, bool dynamic);
 void fortap_verify_begin(fortap_script *outputs);
 bool fortap_verifying(void);
 void fortap_verify_member(const fortap_member *member);
-bool fortap_verify_end(void);
+void fortap_verify_doubt(fortap_string name, const char *what);
+int fortap_verify_end(void); /* the exit status */
 
 /* replay.c */
 extern bool fortap_replaying;
@@ -495,7 +496,6 @@ void fortap_replay_remark(const char *kind, fortap_string text);
 void fortap_replay_check(void);
 bool fortap_replay_absent(fortap_string name);
 int64_t fortap_replay_elements(fortap_string name);
-int fortap_replay_fill(void);
 bool fortap_replay_is(fortap_string routine);
 int fortap_mpi_size(void);
 

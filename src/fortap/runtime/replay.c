@@ -2,7 +2,7 @@
    The script's first words are: the plan's symbol, the routine, the data file (relative to the
    script), and 1 or 0 for whether to start MPI, whether the call may finalise an argument, and
    whether outputs to verify follow the inputs. */
-#include "fortap.h"
+#include "unset.h"
 
 #include <dlfcn.h>
 #include <fcntl.h>
@@ -88,6 +88,11 @@ static const char *read_script(const char *stem) {
   uses_mpi = *fortap_next_word(&text) == '1';
   may_finalise = *fortap_next_word(&text) == '1';
   bool verifies = *fortap_next_word(&text) == '1';
+  size_t script_length = path.length;
+  fortap_text_add(&path, ".");
+  fortap_text_add(&path, getenv("FORTAP_FILL") ? getenv("FORTAP_FILL") : "");
+  char *fills = path.length > script_length + 1 ? read_whole(path.bytes) : NULL;
+  fortap_text_cut(&path, script_length);
   fortap_text_add(&path, ".report");
   if (!verifies && (report = fopen(path.bytes, "w"))) setvbuf(report, NULL, _IOLBF, 0);
   fortap_text_cut(&path, folder_length);
@@ -95,23 +100,11 @@ static const char *read_script(const char *stem) {
   int data = open(path.bytes, O_RDONLY | O_CLOEXEC);
   if (data < 0 || !fortap_script_read(&inputs, &text, data)) refuse("script", stem);
   if (verifies && !fortap_script_read(&outputs, &text, data)) refuse("script", stem);
+  if (fills && !fortap_fills_read(fills, &inputs)) refuse("script", stem);
   if (verifies) fortap_verify_begin(&outputs);
   free(path.bytes);
   free(job.identity.bytes);
   return symbol;
-}
-
-/* With MALLOC_PERTURB_, glibc fills new memory with that byte's complement. Filling the stack
-   too shows which outputs the routine never set. -1: no filling. */
-int fortap_replay_fill(void) {
-  int64_t given = number_in("MALLOC_PERTURB_");
-  return given ? ~given & 255 : -1;
-}
-
-__attribute__((noinline)) static void fill_stack(void) {
-  if (fortap_replay_fill() < 0) return;
-  volatile char below[256 << 10];
-  for (size_t i = 0, fill = (size_t)fortap_replay_fill(); i < sizeof below; i++) below[i] = (char)fill;
 }
 
 /* Returns if there is nothing to replay, or if the routine is inside the main program. */
@@ -133,13 +126,9 @@ void fortap_main(const char *mark) {
   if (uses_mpi) call_mpi("MPI_Init", NULL, NULL);
   repeats = number_in("FORTAP_REPEAT");
   fortap_procedure start = *entry ? fortap_find_symbol(entry) : NULL;
-  char *code = fortap_site_value(about, ";code=");
-  fortap_replay_remark("code", fortap_string_of(code));
   fortap_replay_remark("program", fortap_string_of(fortap_program_identity()));
-  free(code);
   free(obstacle);
   free(entry);
-  fill_stack();
   if (start) start();
 }
 
@@ -161,7 +150,6 @@ static void undo_finalisation(void) {
     fortap_walk_begin(FORTAP_RESTORE, plan->in_sight);
     finish_round();
   } while (fortap_restore_again());
-  fill_stack();
   started_at = fortap_nanoseconds();
 }
 
@@ -194,11 +182,12 @@ static void note_time(const char *what) {
 /* The first run is captured, to be compared. Any further ones are timed. Never returns false. */
 bool fortap_replay_next(void) {
   if (runs > 1) note_time("time");
+  fortap_fills_stop();
   if (runs++ > repeats) {
-    bool equal = !fortap_verifying() || fortap_verify_end();
+    int status = fortap_verifying() ? fortap_verify_end() : 0;
     if (report) fputs("done 0\n", report);
     if (fortap_mpi_size()) call_mpi("MPI_Finalize", NULL, NULL);
-    exit(!equal);
+    exit(status);
   }
   fortap_restore_begin(&inputs, number_in("FORTAP_NOISE"));
   rounds = 0;
@@ -206,8 +195,7 @@ bool fortap_replay_next(void) {
   return true;
 }
 
-/* True for as long as the caller must describe the arguments again. */
-bool fortap_restoring(void) {
+__attribute__((noinline)) static bool restore_more(void) {
   if (rounds++) finish_round();
   if (rounds == 1 || fortap_restore_again()) {
     fortap_walk_begin(FORTAP_RESTORE, plan->in_sight);
@@ -215,9 +203,12 @@ bool fortap_restoring(void) {
   }
   note_time("restored");
   entering = true;
+  if (runs == 1) fortap_fills_start();
   started_at = fortap_nanoseconds();
-  fill_stack();
   return false;
 }
+
+/* True for as long as the caller must describe the arguments again. */
+bool fortap_restoring(void) { return fortap_fill_stack(restore_more()); }
 
 void fortap_ignore(const void *result) { (void)result; }

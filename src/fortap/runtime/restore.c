@@ -1,7 +1,7 @@
 /* Gives each member the storage and the bytes that it had in the capture.
    A pointer into something else needs that to be in place first. If it is not, the pointer
    makes do for now, and the whole walk is repeated until nothing has moved. */
-#include "fortap.h"
+#include "unset.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -108,7 +108,8 @@ static void fill(const fortap_entry *entry, const fortap_member *member) {
   fortap_stream stream;
   uint32_t crc = 0;
   fortap_stream_of(&stream, &member->array);
-  if (fortap_batch_join(member, &stream, fill_together)) return;
+  if (entry->fill) fortap_fill_field(entry, &stream);
+  if (entry->fill || fortap_batch_join(member, &stream, fill_together)) return;
   if (!fill_part(entry, &stream, 0, stream.size, &crc) || crc != entry->crc) fortap_replay_problem("damaged", member->name);
 }
 
@@ -138,14 +139,30 @@ static bool layout_holds(const fortap_entry *entry, const fortap_member *member)
   return size == entry->size && anchor->size_now == anchor->size;
 }
 
+/* Restoring a variable that still had its initial value would hide an edit to that value. The
+   program's file shows such an edit in static data. Elsewhere, a hash of the source does. */
+static bool keeps_new_initial_value(const fortap_entry *entry, const fortap_member *member, bool dynamic) {
+  fortap_string hash = fortap_initial_of(member->traits);
+  bool is_edited = *entry->initial != '-' && !fortap_string_is(hash, entry->initial);
+  bool keeps = hash.length && !dynamic && !strchr(entry->name, '%');
+  uint32_t now;
+  if (entry->image >= 0 && !dynamic && fortap_entry_fits(entry, member) && fortap_initial_crc(&member->array, &now)) {
+    fortap_stream stream;
+    fortap_stream_of(&stream, &member->array);
+    is_edited = !member->object && now != entry->image;
+    keeps = is_edited && entry->crc == (entry->image ? entry->image : fortap_crc_of_zeros(stream.size));
+  }
+  if (is_edited) fortap_replay_remark(keeps ? "initial" : "restored-over", member->name);
+  if (is_edited && !keeps) fortap_verify_doubt(member->name, "its initial value was edited, and the captured value may come from the old one");
+  return is_edited && keeps;
+}
+
 const char *fortap_restore_member(const fortap_member *member, bool dynamic) {
   fortap_entry *entry = dynamic ? pending : fortap_script_find(script, member->name);
   if (member->reason.length && !dynamic) return NULL;
   if (!entry) fortap_replay_problem("needs", member->name);
   if (!entry || is(entry, "skip")) return NULL;
-  fortap_string initial = fortap_initial_of(member->traits);
-  if (initial.length && *entry->initial != '-' && !fortap_string_is(initial, entry->initial)) {
-    fortap_replay_remark("initial", member->name); /* restoring it would hide the edit */
+  if (keeps_new_initial_value(entry, member, dynamic)) {
     if (fortap_entry_fits(entry, member)) place_only(entry, member);
     return NULL;
   }

@@ -1,7 +1,7 @@
 /* Only a routine can name its saved locals, so it describes them itself, when it starts and
    when it ends, for as long as fortap_saved asks it to. Their values at its first start join
    the captured call's first savepoint. Where they were at its last end serves the second. */
-#include "fortap.h"
+#include "unset.h"
 
 #include <stdatomic.h>
 #include <stdlib.h>
@@ -92,7 +92,7 @@ __attribute__((noinline)) static bool next_visit(int64_t id, bool at_end) {
 }
 
 bool fortap_saved_start(int64_t id) {
-  return (atomic_load_explicit(&watching, memory_order_relaxed) || fortap_replaying) && next_visit(id, false);
+  return (atomic_load_explicit(&watching, memory_order_relaxed) || fortap_replaying) && fortap_fill_stack(next_visit(id, false));
 }
 
 bool fortap_saved_end(int64_t id) {

@@ -1,5 +1,5 @@
 /* Turns the generated calls of one captured invocation into records of the store. */
-#include "fortap.h"
+#include "unset.h"
 
 #include <stdio.h>
 #include <string.h>
@@ -128,7 +128,7 @@ void fortap_returns(int64_t number, int64_t labels) {
   fortap_record_integer("return@exit", &frame->returned);
 }
 
-void fortap_commit(void) {
+__attribute__((noinline)) static void commit(void) {
   fortap_frame *frame = fortap_current_frame();
   if (!frame->is_stencil) (frame->started ? fortap_record_exit_modes : record_entry_notes)(frame);
   for (const fortap_scope *scope = frame->plan->scopes; scope; scope = scope->next)
@@ -141,6 +141,12 @@ void fortap_commit(void) {
   frame->started = true;
   fortap_own_allocations(false);
   fortap_unlock();
+}
+
+/* The locals of the routine's callees will lie where the runtime has just been. */
+void fortap_commit(void) {
+  commit();
+  fortap_fill_stack(false);
 }
 
 /* The size alone does not tell these apart from IEEE reals and from one-byte characters. */

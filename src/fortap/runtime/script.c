@@ -1,6 +1,6 @@
 /* Reads the list of a savepoint's members that Python wrote for a replay. Each entry is:
-     NAME ACTION TYPE CHILDREN INITIAL SIZE RANK OFFSET CRC STABLE ANCHOR DELTA, then RANK numbers
-     each for the lower bounds, the extents, and a box with the section of it to point at.
+     NAME ACTION TYPE CHILDREN INITIAL SIZE RANK OFFSET CRC STABLE ANCHOR DELTA IMAGE, then RANK
+     numbers each for the lower bounds, the extents, and a box with the section of it to point at.
    fortap/replay/script.py says what they mean. */
 #include "fortap.h"
 
@@ -21,10 +21,10 @@ static int64_t next_number(char **text) { return strtoll(*text, text, 10); }
 
 static bool read_entry(fortap_entry *entry, char **text) {
   char **words[] = {&entry->name, &entry->action, &entry->type, &entry->children, &entry->initial};
-  int64_t *numbers[] = {&entry->size, &entry->rank, &entry->offset, &entry->crc, &entry->stable, &entry->anchor, &entry->delta};
+  int64_t *numbers[] = {&entry->size, &entry->rank, &entry->offset, &entry->crc, &entry->stable, &entry->anchor, &entry->delta, &entry->image};
   int64_t **lists[] = {&entry->lower, &entry->extent, &entry->box, &entry->first, &entry->last, &entry->step};
   for (int i = 0; i < 5; i++) *words[i] = fortap_next_word(text);
-  for (int i = 0; i < 7; i++) *numbers[i] = next_number(text);
+  for (int i = 0; i < 8; i++) *numbers[i] = next_number(text);
   if (!*entry->initial || entry->rank < 0 || entry->rank > FORTAP_MAX_RANK) return false;
   int64_t *list = malloc((size_t)(6 * entry->rank + 1) * sizeof *list);
   for (int i = 0; list && i < 6; i++) {

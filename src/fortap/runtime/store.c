@@ -1,6 +1,7 @@
 /* The life of the capture of routines, and its lines in the index. See docs/format.md. */
 #include "device.h"
 #include "run.h"
+#include "unset.h"
 
 #include <errno.h>
 #include <stdio.h>
@@ -23,7 +24,7 @@ static fortap_text store_path, reserved;
 static size_t shown_from; /* where the path as the user gave it starts in store_path */
 static int64_t fields_in_line;
 static atomic_bool stopped;
-static bool forked, has_written, is_savepoint;
+static bool forked, has_written, is_savepoint, is_start;
 static fortap_frame *device_frame; /* of the savepoint being written, if a device is in use */
 static size_t whole_length; /* of the line: a fault may cut the next entry short */
 static const fortap_backend *backend; /* of the savepoint being written; NULL: native */
@@ -268,6 +269,7 @@ static void start_fields(fortap_frame *frame, bool at_end) {
   backend = frame->plan->backend.sink && !fortap_replaying ? &frame->plan->backend : NULL;
   exported = &frame->exported[at_end];
   device_frame = fortap_device_in_use() ? frame : NULL;
+  is_start = !at_end;
 }
 
 void fortap_store_begin(fortap_string name, fortap_frame *frame) {
@@ -317,6 +319,8 @@ static void add_memory(fortap_text *line, const fortap_member *member) {
   if (fortap_has_word(member->traits, "apart")) fortap_text_add(line, ",\"apart\":true");
   fortap_string initial = fortap_initial_of(member->traits);
   if (initial.length) fortap_text_quoted(line, ",\"initial\":", initial);
+  uint32_t image;
+  if (is_start && fortap_initial_crc(array, &image)) fortap_text_number(line, ",\"image\":", member->object ? 0 : image);
   if (member->same) fortap_text_quoted(line, ",\"same\":", fortap_string_of(member->same));
   if (member->alias) fortap_text_quoted(line, ",\"as\":", fortap_string_of(member->alias));
 }

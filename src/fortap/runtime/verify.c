@@ -1,20 +1,27 @@
-/* Compares a replay's outputs with the captured ones: bit for bit, or reals within FORTAP_RTOL. */
-#include "fortap.h"
+/* Compares a replay's outputs with the captured ones: bit for bit, or reals within FORTAP_RTOL.
+   It follows the rule of fortap/replay/judging.py. Its findings go to the file FORTAP_FINDINGS,
+   since what the routine prints is compared too. */
+#include "unset.h"
 
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 enum { CHUNK = 64 << 10 };
+enum { SET, UNTOUCHED, FROM_ENTRY, NEVER_SET, FROM_UNSET, ERRATIC, PASSED }; /* as in compare/survey.py */
+enum { EQUAL, DIFFERENT, CANNOT_TELL };
 
 static fortap_script *script;
+static FILE *findings;
 static double tolerance;
-static long long compared, different;
+static long long compared, found[3];
 
 void fortap_verify_begin(fortap_script *outputs) {
-  const char *given = getenv("FORTAP_RTOL");
+  const char *given = getenv("FORTAP_RTOL"), *path = getenv("FORTAP_FINDINGS");
   script = outputs;
   tolerance = given ? strtod(given, NULL) : 0;
+  if (!path || !(findings = fopen(path, "a"))) findings = stdout;
 }
 
 bool fortap_verifying(void) { return script != NULL; }
@@ -40,40 +47,57 @@ static bool is_filled(const char *bytes, size_t size, int fill) {
   return same == size;
 }
 
-static void report(const char *name, const char *what) {
-  printf("  %s: %s\n", name, what);
-  different++;
+static void report(int status, const char *name, const char *what) {
+  fprintf(findings, "%d %s: %s\n", status, name, what);
+  found[status]++;
 }
 
-/* The DELTA of an output is how many of its bytes the captured code leaves unset. */
+void fortap_verify_doubt(fortap_string name, const char *what) {
+  const fortap_entry *entry = script ? fortap_script_find(script, name) : NULL;
+  if (script && !(entry && strcmp(entry->action, "skip") == 0)) report(CANNOT_TELL, name.bytes, what);
+}
+
+/* A run with fills shows whether the code still sets what the captured code did. */
+static int judged(const fortap_entry *entry, int place, const char *expected, const char *actual, size_t size) {
+  bool has_fills = fortap_fill_byte > 0;
+  if (place == NEVER_SET) return has_fills && !is_filled(actual, strstr(entry->type, "x87") ? 10 : size, fortap_fill_byte) ? CANNOT_TELL : EQUAL;
+  if (place == FROM_UNSET) return CANNOT_TELL;
+  if (place == PASSED || (has_fills && place != SET) || agree(entry->type, expected, actual, size)) return EQUAL;
+  return place == ERRATIC ? CANNOT_TELL : DIFFERENT;
+}
+
+/* The DELTA of an output is 1 past where the data file has its places; 0 if all are SET. */
 static void compare(const fortap_entry *entry, const fortap_member *member) {
-  static _Alignas(16) char expected[CHUNK], actual[CHUNK];
+  static _Alignas(16) char expected[CHUNK], actual[CHUNK], places[CHUNK];
   fortap_stream stream;
   uint32_t crc = 0;
-  size_t count = 0, unset = 0, first = 0;
-  char values[64] = "", what[160];
+  size_t counts[3] = {0}, first = 0;
+  char values[64] = "", what[200];
   bool whole = true;
-  int fill = entry->delta ? fortap_replay_fill() : -1;
   size_t size = strstr(entry->type, "complex") ? (size_t)entry->size / 2 : (size_t)entry->size;
   if (size > CHUNK || size == 0) size = 1;
   fortap_stream_of(&stream, &member->array);
   for (size_t done = 0, length, step = CHUNK / size * size; whole && done < stream.size; done += length) {
     length = stream.size - done < step ? stream.size - done : step;
+    size_t from = done / (size_t)entry->size, count = (done + length - 1) / (size_t)entry->size + 1 - from;
     whole = fortap_entry_read(script, entry, done, length, expected, &crc);
+    if (entry->delta) whole &= pread(script->data, places, count, (off_t)((size_t)entry->delta - 1 + from)) == (ssize_t)count;
     fortap_stream_copy(&stream, done, length, actual);
-    if (memcmp(expected, actual, length) == 0) continue;
+    if (!entry->delta && memcmp(expected, actual, length) == 0) continue;
     for (size_t at = 0; at < length; at += size) {
-      if (agree(entry->type, expected + at, actual + at, size)) continue;
-      if (is_filled(actual + at, size, fill) && (unset += size) <= (size_t)entry->delta) continue;
-      if (count++) continue;
+      int place = entry->delta ? places[(done + at) / (size_t)entry->size - from] : SET;
+      int status = judged(entry, place, expected + at, actual + at, size);
+      if (counts[status]++ || status != DIFFERENT) continue;
       first = (done + at) / size + 1;
       if (strcmp(entry->type, "real") == 0 && (size == 4 || size == 8))
         snprintf(values, sizeof values, ": %.17g against %.17g", real_at(expected + at, size), real_at(actual + at, size));
     }
   }
-  snprintf(what, sizeof what, "%zu of %zu values differ, first number %zu%s", count, stream.size / size, first, values);
-  if (!whole || crc != entry->crc) report(entry->name, "the captured data is damaged");
-  else if (count) report(entry->name, what);
+  snprintf(what, sizeof what, "%zu of %zu values differ%s, first number %zu%s", counts[DIFFERENT], stream.size / size,
+           fortap_fill_byte > 0 ? " once unset memory holds other bytes" : "", first, values);
+  if (!whole || crc != entry->crc) report(CANNOT_TELL, entry->name, "the captured data is damaged");
+  else if (counts[DIFFERENT]) report(DIFFERENT, entry->name, what);
+  else if (counts[CANNOT_TELL]) report(CANNOT_TELL, entry->name, "the captured values come from unset memory, or do not repeat");
   compared++;
 }
 
@@ -83,18 +107,20 @@ void fortap_verify_member(const fortap_member *member) {
   entry->placed_in = 1;
   if (strcmp(entry->action, "skip") == 0) return;
   if (strcmp(entry->action, "none") == 0) {
-    if (!member->reason.length) report(entry->name, "has data, but had none in the capture");
+    bool is_wild = fortap_fill_byte > 0 && fortap_string_is(member->reason, "unreadable");
+    if (!member->reason.length || is_wild) report(DIFFERENT, entry->name, is_wild ? "is now left unset" : "has data, but had none in the capture");
+    compared++;
   } else if (!fortap_entry_fits(entry, member)) {
-    report(entry->name, "has another type or other bounds, or no data");
+    report(DIFFERENT, entry->name, "has another type or other bounds, or no data");
   } else if (!member->object) {
     compare(entry, member);
   }
 }
 
-bool fortap_verify_end(void) {
+int fortap_verify_end(void) {
   for (const fortap_entry *entry = script->entries; entry < script->entries + script->count; entry++)
-    if (!entry->placed_in && !entry->stable) report(entry->name, "the routine no longer sets it");
-  if (different) printf("different: %lld field%s\n", different, different == 1 ? "" : "s");
-  else printf("equal: %lld field%s\n", compared, compared == 1 ? "" : "s");
-  return !different;
+    if (!entry->placed_in && !entry->stable) report(DIFFERENT, entry->name, "the routine no longer sets it");
+  fprintf(findings, "compared %lld\n", compared);
+  fflush(findings);
+  return found[DIFFERENT] ? DIFFERENT : found[CANNOT_TELL] ? CANNOT_TELL : EQUAL;
 }

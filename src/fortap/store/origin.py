@@ -23,3 +23,15 @@ def program_digest(store: Store) -> str | None:
 
 def manifest_text(index: Index) -> str:
     return _word(index, b"manifest") or ""
+
+
+def have_same_code(a: Index, b: Index) -> bool:
+    """False if the captures do not say. With no digest, only one executable is the same code."""
+    first, second = (
+        {
+            _word(index, b"digest"),
+            *(index.parse(line).get("program") for line in index.routines[:1]),
+        }
+        for index in (a, b)
+    )
+    return any(first & second)

@@ -6,7 +6,7 @@ from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from fortap.compare.diff import Difference
+from fortap.compare.report import Difference
 from fortap.compare.values import Tolerance
 from fortap.errors import FortapError, suggestion
 from fortap.signatures import is_program

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from fortap.compare.diff import Difference
+from fortap.compare.report import Difference
 from fortap.compare.survey import Place, survey_of
 from fortap.store.contents import NO_STORAGE, STEP
 from fortap.store.index import decoded

@@ -1,6 +1,6 @@
 """The two ways in which a check does not pass."""
 
-from fortap.compare.diff import Difference
+from fortap.compare.report import Difference
 from fortap.errors import FortapError
 
 

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from fortap.compare.diff import Difference
+from fortap.compare.report import Difference
 from fortap.compare.values import Tolerance, compare
 from fortap.store.record import Record
 from fortap.store.savepoint import Savepoint

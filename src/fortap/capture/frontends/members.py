@@ -5,7 +5,7 @@ import re
 
 from fortap.cache import short_hash
 from fortap.capture.plan import Field, LeftOut
-from fortap.model.projection import initial_text
+from fortap.model.projection import initial_hash, initial_text
 from fortap.model.scope import Scope
 from fortap.model.symbols import Symbol
 from fortap.model.types import DerivedType, Types
@@ -65,10 +65,15 @@ def member(scope: Scope, symbol: Symbol, types: Types, prefix: str = "") -> Fiel
         declared=declared.name,
         contiguous=symbol.has("contiguous"),
         deferred_length=declared.length == ":",
-        initial=short_hash(text)[:8]
-        if not prefix and not role and (text := initial_text(scope, symbol))
-        else "",
+        initial="" if role else _initial(scope, symbol, is_component=bool(prefix))[:8],
     )
+
+
+def _initial(scope: Scope, symbol: Symbol, is_component: bool) -> str:
+    """For a variable, this serves only where the program's file cannot show an edit."""
+    if is_component:
+        return initial_hash(scope, symbol)
+    return (text := initial_text(scope, symbol)) and short_hash(text)
 
 
 def components_of(derived: DerivedType, prefix: str) -> list[Field | LeftOut]:

@@ -7,7 +7,6 @@ from collections import Counter
 from collections.abc import Iterator
 from functools import cached_property
 
-from fortap.cache import short_hash
 from fortap.capture.frontends.members import member
 from fortap.capture.frontends.parallelism import directives_in
 from fortap.capture.plan import Field, LeftOut, Owner, Root
@@ -19,7 +18,6 @@ from fortap.model.types import DerivedType
 from fortap.model.usage import EVERYTHING, EXCLUDED, Selection, Usage, Variable
 from fortap.model.variables import shared_variables
 from fortap.settings import Settings
-from fortap.source.file import SourceFile
 
 
 class State:
@@ -57,7 +55,7 @@ class State:
         elif home == "host" and (symbol.is_assumed_size or symbol.is_assumed_rank):
             reason = "the host's array has no known size"
         elif home == "saved":
-            reason = _why_not_editable(scope)
+            reason = why_not_editable(scope)
         if reason:
             self.unreachable[_qualified(variable)] = reason
         return not reason
@@ -243,24 +241,14 @@ class State:
                     gaps[_qualified(variable)] = "the other threads' threadprivate copies"
         return gaps
 
-    @property
-    def code_hash(self) -> str:
-        """Tells whether a replay runs the code that was captured."""
-        return short_hash(" ".join(sorted(map(_code_hash, self.usage.sources))))
-
 
 @functools.cache
-def _why_not_editable(scope: Scope) -> str:
+def why_not_editable(scope: Scope) -> str:
     try:
         steps(scope)
     except FortapError as error:
         return f"{error.where}: {error.cause}"
     return "its routine runs on an accelerator" if Routine(scope).device_kind else ""
-
-
-@functools.cache
-def _code_hash(source: SourceFile) -> str:
-    return short_hash("\n".join(statement.code for statement in source.statements))
 
 
 def _place_in_common(variable: Variable) -> tuple[str, tuple[str, ...]]:

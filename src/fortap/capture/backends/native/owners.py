@@ -4,15 +4,18 @@ It depends on that scope's file alone, since a build does not recompile the file
 captured routine changes. The routine's plan chooses among what is described.
 """
 
+from dataclasses import replace
+
 from fortap.cache import short_hash
 from fortap.capture.backends.native.writer import Writer
 from fortap.capture.frontends.members import components_of, member
+from fortap.capture.plan import Field
 from fortap.capture.symbols import owner_symbol
 from fortap.model.projection import project_with_host
 from fortap.model.routine import Routine
 from fortap.model.scope import Scope
 from fortap.model.types import DerivedType, Types
-from fortap.model.variables import saved_locals, shared_variables
+from fortap.model.variables import passing_locals, saved_locals, shared_variables
 from fortap.rewrite.folding import literal
 from fortap.rewrite.hooks import Hook
 from fortap.rewrite.speller import Procedures, if_, while_
@@ -79,3 +82,16 @@ def saved_hook(scope: Scope, types: Types) -> Hook:
         while_(writer.function(f"saved_{side}", identity), body) for side in ("start", "end")
     )
     return Hook(Routine(scope), writer.uses(), start, start, end)
+
+
+def locals_hook(scope: Scope, types: Types) -> Hook:
+    """Lets a replay fill each local as the routine starts."""
+    writer = Writer(scope)
+    items = (member(scope, each, types) for each in passing_locals(scope))
+    lines = [
+        line
+        for item in items
+        if isinstance(item, Field) and not item.derived and not item.role and not item.inside
+        for line in writer.describe(replace(item, name=f"{scope.name}::{item.name}", role="unset"))
+    ]
+    return Hook(Routine(scope), writer.uses(), lines, lines, [])

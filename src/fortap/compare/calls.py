@@ -1,0 +1,257 @@
+"""Compares one call in two captures, and tells its results from bytes that nobody set.
+
+A difference that the call produced is certain. One that it only inherited may be stale memory, as
+in a work array or in padding, unless something shows that the program set it.
+"""
+
+import contextlib
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fortap.compare.fields import WILD, Comparer, Options, are_alike, is_through
+from fortap.compare.omissions import doubt_omissions
+from fortap.compare.report import Report
+from fortap.compare.survey import LOST, Place, Survey, survey_of
+from fortap.compare.values import differing, like_addresses, no_elements
+from fortap.store.index import DamagedStoreError
+from fortap.store.origin import have_same_code
+from fortap.store.record import Record
+from fortap.store.savepoint import Savepoint
+from fortap.store.values import Array
+
+Pair = tuple[Savepoint, Savepoint]
+
+_PASSES = "--ignore-unset passes them"
+NO_EFFECT = f"no result of the call differs, so these may be bytes that nobody set; {_PASSES}"
+_UNKNOWN = (
+    "the captures do not say whether the call sets these; replay each once with the sources that "
+    f"made it, or {_PASSES}"
+)
+_GARBAGE = f"these come from memory that nobody set; `fortap replay` names it, and {_PASSES}"
+
+
+class _Field(NamedTuple):
+    """One whose values differ."""
+
+    name: str
+    pair: tuple[Record, Record]
+    differs: Array
+
+
+@contextlib.contextmanager
+def _readable(comparer: Comparer, name: str | None = None) -> Iterator[None]:
+    """Damage spoils only the field or the savepoint that it is in."""
+    try:
+        yield
+    except DamagedStoreError as error:
+        comparer.add(name, "damaged", f"{error.where}: {error.cause}", error.remedy)
+
+
+def _begin(pair: Pair, options: Options) -> Comparer:
+    a, b = pair
+    comparer = Comparer(options, a, b, Report(savepoints=1))
+    for key in () if a.problems or b.problems else {**a.meta, **b.meta}:
+        one, other = (repr(s.meta[key]) if key in s.meta else "nothing" for s in pair)
+        if one != other and not (key == "call" and options.pair_by):
+            comparer.add(None, "meta", f"metadata {key} is {one} against {other}")
+    return comparer
+
+
+def _records(comparer: Comparer, pair: Pair) -> Iterator[tuple[str, tuple[Record, Record]]]:
+    """Compares all but the values, and gives the fields whose elements can be paired."""
+    with _readable(comparer):
+        a, b = (side.contents for side in pair)
+        wild = {name for side in (a, b) for name, why in side.missing.items() if why == WILD}
+        for full_name in dict.fromkeys([*a.full_names, *b.full_names]):
+            x, y = a.find(full_name), b.find(full_name)
+            name = (a if x else b).shown(full_name)
+            if not comparer.wants(name):
+                continue
+            if name in wild:  # a pointer that was never set can look like any other
+                reason = "a pointer that was never set may hold anything"
+                is_certain = y == WILD and x != WILD and not comparer.at.is_start
+                is_empty = not any(isinstance(side, Record) and side.nbytes for side in (x, y))
+                if is_certain or not (is_empty or comparer.options.ignore_unset):
+                    was_wild = _was_wild(pair, name)
+                    comparer.layouts(name, x, y, reason * (was_wild or not is_certain))
+            elif not is_through(name, wild) and (records := comparer.layouts(name, x, y)):
+                yield name, records
+
+
+def _was_wild(ends: Pair, name: str) -> bool:
+    """Unless the first run is known to set it."""
+    survey = survey_of(ends[0])
+    return not survey or name in survey.wild or have_same_code(*(side.index for side in ends))
+
+
+def compare_pair(pair: Pair, options: Options) -> Report:
+    """For savepoints that the program wrote itself, in which every value counts."""
+    comparer = _begin(pair, options)
+    for name, records in _records(comparer, pair):
+        with _readable(comparer, name):
+            comparer.values(name, records)
+    return comparer.report
+
+
+def _differing_fields(comparer: Comparer, pair: Pair) -> dict[str, _Field]:
+    found = {}
+    for name, records in _records(comparer, pair):
+        with _readable(comparer, name):
+            if (differs := differing(*records, comparer.options.tolerance(records[0]))).any():
+                found[name] = _Field(name, records, differs)
+    return found
+
+
+def _entry(savepoint: Savepoint, name: str) -> dict[str, Any]:
+    return savepoint.contents.entries.get(name, {})
+
+
+def _stale(pair: Pair, of: _Field) -> tuple[Array, Array]:
+    """The elements that look like leftover addresses: beyond doubt, and perhaps."""
+    a, b = (
+        like_addresses(record, _entry(side, of.name).get("address", 0))
+        for side, record in zip(pair, of.pair, strict=True)
+    )
+    may_be_meant = of.pair[0].type == "integer"
+    return no_elements(of.pair[0]) if may_be_meant else a & b, a | b
+
+
+@dataclass
+class _Call:
+    starts: Pair
+    ends: Pair
+    on_entry: Comparer
+    on_exit: Comparer
+    inputs: dict[str, _Field]
+    outputs: dict[str, _Field]
+    #: For each output, the elements that differ and that neither run is known to have set.
+    inherited: dict[str, Array] = field(default_factory=dict)
+
+    @cached_property
+    def is_same_code(self) -> bool:
+        return have_same_code(self.ends[0].index, self.ends[1].index)
+
+    @cached_property
+    def surveys(self) -> tuple[Survey | None, Survey | None]:
+        return survey_of(self.ends[0]), survey_of(self.ends[1])
+
+    def settle(self, comparer: Comparer, of: _Field, among: Array, reason: str) -> None:
+        if comparer.options.ignore_unset:
+            comparer.discount(among)
+        else:
+            comparer.values(of.name, of.pair, among, reason)
+
+    def unchanged(self, of: _Field) -> Array:
+        """The elements that are as on entry, in both runs."""
+        unchanged = ~no_elements(of.pair[0])
+        for start, after in zip(self.starts, of.pair, strict=True):
+            before = start.contents.hidden.get(of.name) or start.contents.find(of.name)
+            if not isinstance(before, Record) or not are_alike(before, after):
+                return no_elements(after)
+            unchanged &= ~differing(before, after)
+        return unchanged
+
+    def places(self, side: int, record: Record) -> Array | None:
+        survey = self.surveys[side] or (self.surveys[1 - side] if self.is_same_code else None)
+        return survey.places_in(record) if survey else None
+
+    def is_new(self, name: str) -> bool:
+        """Whether the call may have obtained its memory."""
+        before, after = _entry(self.starts[0], name), _entry(self.ends[0], name)
+        is_hidden = name in self.starts[0].contents.hidden
+        return not is_hidden and before.get("address") != after.get("address")
+
+    def judge_places(self) -> None:
+        """What only the first run sets differs, even if the second happens to hold its value."""
+        first, second = self.surveys
+        for name in second.places if first and second else ():
+            x, y = (end.contents.find(name) for end in self.ends)
+            if first and second and isinstance(x, Record) and are_alike(x, y):
+                lost = (first.places_in(x) == Place.SET) & np.isin(second.places[name], list(LOST))
+                if name not in first.filled:  # then nothing shows what that run leaves alone
+                    lost &= second.places[name] >= Place.NEVER_SET
+                if name in self.outputs:
+                    lost &= ~self.outputs[name].differs
+                if self.on_exit.wants(name) and not self.on_exit.options.ignore_unset:
+                    self.on_exit.unset(name, x, lost, "only the first run sets it")
+
+    def judge_output(self, of: _Field) -> None:
+        """Of the elements that the call produced."""
+        comparer, rest = self.on_exit, of.differs.copy()
+
+        def take(among: Array) -> Array:
+            taken: Array = rest & among
+            rest[taken] = False
+            return taken
+
+        a, b = (self.places(side, record) for side, record in enumerate(of.pair))
+        is_filled = any(survey and of.name in survey.filled for survey in self.surveys)
+        inherited = self.unchanged(of)
+        surely_stale, maybe_stale = _stale(self.ends, of)
+        if a is not None and b is not None:
+            comparer.discount(take((a == Place.NEVER_SET) & (b == Place.NEVER_SET)))
+            from_garbage = (a == Place.NEVER_SET) | (a == Place.FROM_UNSET)
+            self.settle(comparer, of, take(from_garbage), _GARBAGE)
+            if is_filled:
+                inherited &= (a != Place.SET) & (b != Place.SET)
+        elif self.is_new(of.name):
+            comparer.discount(take(surely_stale))
+            self.settle(comparer, of, take(maybe_stale | self.is_same_code), _UNKNOWN)
+        self.inherited[of.name] = take(inherited)
+        self.settle(comparer, of, take(surely_stale), _GARBAGE)  # a copy of an input's padding
+        comparer.values(of.name, of.pair, rest)
+
+    def judge_input(self, of: _Field, has_effect: bool) -> bool:
+        """True if the program is taken to have set the elements that differ."""
+        comparer, entry = self.on_entry, _entry(self.starts[0], of.name)
+        after = self.ends[0].contents.find(of.name)
+        harmless = _stale(self.starts, of)[0]
+        is_unread = all(survey and of.name in survey.overwritten for survey in self.surveys)
+        is_static = "image" in entry  # it starts the same in every run
+        if are_alike(of.pair[0], after) and (is_unread or not (has_effect or is_static)):
+            left = self.inherited.get(of.name)
+            harmless |= True if left is None else ~left
+        comparer.discount(of.differs & harmless)
+        is_constant = after is None and not of.pair[0].shape and entry.get("role") == "argument"
+        has_outputs = bool(self.on_exit.report.fields)
+        if is_static or is_constant or not has_outputs or (has_effect and not is_unread):
+            return comparer.values(of.name, of.pair, of.differs & ~harmless)
+        self.settle(comparer, of, of.differs & ~harmless, NO_EFFECT)
+        return False
+
+    def judge_inherited(self, of: _Field, meant: set[str]) -> None:
+        """`meant` has the inputs that are known to differ."""
+        comparer, among = self.on_exit, self.inherited[of.name]
+        stale = among & _stale(self.ends, of)[0]
+        if of.name in meant:
+            comparer.values(of.name, of.pair, among & ~stale)
+        elif of.name not in self.inputs:  # it is intent(out)
+            is_known = all(s and of.name in s.filled for s in self.surveys)
+            unset = among if is_known or (self.is_same_code and not meant) else stale
+            comparer.discount(unset)
+            self.settle(comparer, of, among & ~unset, _UNKNOWN)
+
+    def judge(self) -> None:
+        self.judge_places()
+        for output in self.outputs.values():
+            self.judge_output(output)
+        has_effect = bool(self.on_exit.report.differences)
+        meant = {name for name, of in self.inputs.items() if self.judge_input(of, has_effect)}
+        for output in self.outputs.values():
+            self.judge_inherited(output, meant)
+
+
+def compare_call(starts: Pair, ends: Pair | None, options: Options) -> list[Report]:
+    """A report for the start, and one for the end if there is one."""
+    if not ends or any(side.problems for side in (*starts, *ends)):
+        return [compare_pair(pair, options) for pair in (starts, ends) if pair]
+    on_entry, on_exit = _begin(starts, options), _begin(ends, options)
+    inputs, outputs = _differing_fields(on_entry, starts), _differing_fields(on_exit, ends)
+    with _readable(on_exit):
+        _Call(starts, ends, on_entry, on_exit, inputs, outputs).judge()
+    doubt_omissions(on_exit, starts[0])
+    return [on_entry.report, on_exit.report]

@@ -1,0 +1,76 @@
+"""Writes the data of an extracted kernel, and the lines of check.sh that check each call."""
+
+import re
+import shlex
+from collections.abc import Sequence
+from pathlib import Path
+from typing import BinaryIO
+
+import numpy as np
+
+from fortap.compare.fields import Options, is_through
+from fortap.compare.report import Status
+from fortap.compare.survey import Place, Survey
+from fortap.replay.fills import HIGH, LOW, PLAIN
+from fortap.replay.recorded import Call, together
+from fortap.replay.script import Expected, Offsets, script_for
+from fortap.replay.trial import Result
+
+_PASSED = len(Place)  # in place of a Place: --ignore-unset was given
+
+
+def can_check(result: Result) -> bool:
+    """A kernel can repeat a doubt about values, which a tolerance may settle, and no other."""
+    report = result.report
+    is_blind = report.status is Status.CANNOT_TELL and not report.doubts
+    return not is_blind and all(found.kind == "values" for found in report.doubts)
+
+
+def _copy_data(call: Call, data: BinaryIO, copied: dict[tuple[object, ...], int]) -> Offsets:
+    for savepoint in filter(None, (call.start, call.end)):
+        for record in (*savepoint.contents.records.values(), *savepoint.contents.hidden.values()):
+            if (key := (record.file, record.offset, record.crc)) not in copied:
+                copied[key] = data.tell()
+                data.writelines(record.chunks())
+    return lambda entry: copied[call.start.index, entry["at"], entry["crc"]]
+
+
+def _expected(survey: Survey, options: Options, data: BinaryIO) -> Expected:
+    offsets = {}
+    for name, places in survey.places.items():
+        offsets[name] = data.tell()
+        is_passed = np.isin(places, (Place.NEVER_SET, Place.FROM_UNSET)) & options.ignore_unset
+        data.write(np.where(is_passed, _PASSED, places).astype(np.uint8).data)
+
+    def passes(name: str) -> bool:
+        return options.ignores(name) or is_through(name, survey.wild)
+
+    return Expected(offsets, passes, survey.overwritten)
+
+
+def write_checks(results: Sequence[Result], options: Options, folder: Path) -> list[str]:
+    folder.mkdir()
+    surveys = {result.call.start: result.survey or Survey() for result in results}
+    lines, copied = [], dict[tuple[object, ...], int]()
+    with open(folder / "fields.bin", "wb") as data:
+        for number, group in enumerate(together([result.call for result in results]), 1):
+            stem = f"{number}-{re.sub(r'[^a-z0-9_]', '_', group[0].start.name.removesuffix('_in'))}"
+            for rank, call in enumerate(group):
+                name, survey = f"{stem}.{rank}" if len(group) > 1 else stem, surveys[call.start]
+                offsets, expected = _copy_data(call, data, copied), _expected(survey, options, data)
+                (folder / name).write_text(script_for(call, "fields.bin", offsets, expected).text)
+                for fill in (PLAIN, HIGH, LOW):
+                    filled = survey.filled if fill is not PLAIN else ()
+                    (folder / f"{name}.{fill.name}").write_text(fill.text(call, filled))
+            survey = surveys[group[0].start]
+            fills = "plain" if survey.failure and options.ignore_unset else "plain high low"
+            printed = "any" if options.ignore_output else survey.printed
+            words = [
+                str(group[0]),
+                stem,
+                str(len(group)),
+                fills,
+                "varies" if printed is None else printed,
+            ]
+            lines.append(f"check {shlex.join(words)}")
+    return lines

@@ -1,0 +1,155 @@
+"""Judges a replay against its capture. runtime/verify.c does the same for a kernel."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from fortap.compare.fields import Comparer, Options, are_alike, is_through
+from fortap.compare.omissions import doubt_omissions
+from fortap.compare.report import Report
+from fortap.compare.survey import Place, Survey
+from fortap.replay.outputs import Paired, aliasing, paired
+from fortap.replay.recorded import Call
+from fortap.replay.surveying import Observation
+from fortap.store.record import Record
+from fortap.store.values import Array
+
+_PASSES = "--ignore-unset passes them"
+_REPLAY_ONCE = "replay once with the sources and flags that were captured"
+_UNSURVEYED = f"the capture does not say if the captured code did too; {_REPLAY_ONCE}, or {_PASSES}"
+_NEWLY_SET = f"the capture has nothing to compare them with; capture again, or {_PASSES}"
+_FROM_UNSET = (
+    f"the captured values cannot be trusted; set that memory and capture again, or {_PASSES}"
+)
+NOT_REPEATED = "the captured code itself does not give the captured result again"
+_TAINTED = "depends on memory that nothing has set"
+_WHAT = {
+    (Place.UNTOUCHED, Place.FROM_ENTRY): "depends on what an output held on entry",
+    (Place.NEVER_SET,): "stays unset",
+    (Place.FROM_UNSET,): _TAINTED,
+}
+
+
+@dataclass
+class _Judge:
+    comparer: Comparer
+    seen: Observation
+    captured: Survey | None
+
+    @property
+    def passes_unset(self) -> bool:
+        return self.comparer.options.ignore_unset
+
+    def question(self, name: str, record: Record, among: Array, what: str, reason: str) -> None:
+        if not self.passes_unset:
+            self.comparer.unset(name, record, among, what, reason)
+
+    def field(self, each: Paired) -> None:
+        name, comparer, captured = each.name, self.comparer, self.captured
+        is_erratic = captured and is_through(name, captured.erratic)
+        is_dropped = each.is_unused and captured and name in captured.overwritten
+        if pair := comparer.layouts(name, each.expected, each.got, NOT_REPEATED * bool(is_erratic)):
+            if name in self.seen.survey.places or (captured and name in captured.places):
+                self.elements(each, pair)
+            elif not comparer.values(name, pair) and is_dropped and not self.passes_unset:
+                comparer.add(name, "unset", "is no longer set")
+
+    def elements(self, each: Paired, pair: tuple[Record, Record]) -> None:
+        name, comparer, expected = each.name, self.comparer, pair[0]._replace(name=each.name)
+        now = self.seen.survey.places_in(expected)
+        then = self.captured.places_in(expected) if self.captured else now
+        garbage = np.isin(now, (Place.NEVER_SET, Place.FROM_UNSET))
+        was_garbage = np.isin(then, (Place.NEVER_SET, Place.FROM_UNSET))
+        certain = ~garbage & ~was_garbage & (then != Place.ERRATIC)
+        differs = comparer.values(name, pair, certain)
+        for output in self.seen.fills:  # where it now varies, one run that agrees is not enough
+            other = output.end.contents.find(each.full_name)
+            if not differs and isinstance(other, Record) and are_alike(expected, other):
+                differs = comparer.values(name, (pair[0], other), certain & (now == Place.ERRATIC))
+        varies = NOT_REPEATED if self.captured else "it varies from one replay to the next"
+        comparer.values(name, pair, ~garbage & (then == Place.ERRATIC), varies)
+        for places, what in _WHAT.items():
+            here = np.isin(now, places)
+            if not self.captured:
+                self.question(name, expected, here & ~(differs & certain), what, _UNSURVEYED)
+            elif places[0] >= Place.NEVER_SET:
+                self.question(name, expected, here & ~was_garbage, f"now {what}", "")
+            elif not differs:
+                self.question(name, expected, here & (then == Place.SET), f"now {what}", "")
+        if self.captured:
+            lacking = (then == Place.NEVER_SET) & (now != Place.NEVER_SET)
+            self.question(name, expected, lacking, "was left unset, and now is not", _NEWLY_SET)
+            tainted = then == Place.FROM_UNSET
+            self.question(name, expected, tainted, _TAINTED, _FROM_UNSET)
+        never_set = (now == Place.NEVER_SET) & (then == Place.NEVER_SET) & bool(self.captured)
+        comparer.discount(garbage | was_garbage if self.passes_unset else never_set)
+
+    def pointers(self) -> None:
+        """Those that the call creates and never sets."""
+        now, then = self.seen.survey.wild, self.captured.wild if self.captured else frozenset()
+        for name in sorted(now | then):
+            if not self.comparer.wants(name):
+                continue
+            if self.passes_unset or (name in now and name in then):
+                self.comparer.report.discounted += 1
+            elif name in then:
+                self.comparer.add(name, "unset", "was left unset, and now is not", _NEWLY_SET)
+            else:
+                reason = "" if self.captured else _UNSURVEYED
+                self.comparer.add(name, "unset", "this pointer is left unset", reason)
+
+    def surroundings(self) -> None:
+        """For edited code: what no field holds."""
+        now, then, options = self.seen.survey, self.captured, self.comparer.options
+        if now.failure and not self.passes_unset:
+            reason = "so what comes from unset memory cannot be found; --ignore-unset accepts this"
+            self.comparer.add(None, "unset", f"unless unset memory is zero, {now.failure}", reason)
+        if not options.ignore_output and (
+            now.printed is None or now.printed != (then.printed if then else "")
+        ):
+            what = "what it prints or writes to files"
+            if now.printed is None or (then and then.printed is None):
+                detail, remedy = f"{what} varies from run to run", ""
+            elif then:
+                detail, remedy = f"{what} has changed", ""
+            else:
+                detail, remedy = f"{what} is not in the capture", f"{_REPLAY_ONCE}, or "
+            self.comparer.add(None, "output", detail, f"{remedy}--ignore-output accepts this")
+
+
+def doubted(report: Report, reason: str) -> None:
+    report.doubts[:0] = (replace(found, reason=reason) for found in report.differences)
+    report.differences = []
+
+
+def judge(
+    call: Call,
+    seen: Observation,
+    captured: Survey | None,
+    options: Options,
+    lost: list[str],
+    is_unedited: bool,
+) -> Report:
+    """`captured` is the captured code's survey. `lost` has the overlaps that were not restored."""
+    assert call.end
+    comparer = Comparer(options, call.end, report=Report(savepoints=1))
+    judging, report = _Judge(comparer, seen, captured), comparer.report
+    wild = seen.survey.wild | (captured.wild if captured else frozenset())
+    for each in paired(call.start, call.end, seen.plain.end):
+        if not is_through(each.name, wild) and comparer.wants(each.name):
+            judging.field(each)
+    judging.pointers()
+    named = {
+        found.field for found in (*report.differences, *report.doubts)
+    } | report.uncompared.keys()
+    for name, detail in () if lost else aliasing(call.start, call.end, seen.plain.end):
+        if name not in named and not is_through(name, wild):
+            comparer.add(
+                name, "aliasing", detail, NOT_REPEATED * bool(captured and name in captured.erratic)
+            )
+    doubt_omissions(comparer, call.start)
+    if is_unedited:
+        doubted(report, NOT_REPEATED)
+    else:
+        judging.surroundings()
+    return report
