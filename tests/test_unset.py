@@ -27,7 +27,7 @@ STEP = """
         y(1:4) = 0
         old = 0
         work = 0
-        total = 0
+        total = count_up(0)
         big = 0
         row = 0
         flag = .false.
@@ -37,7 +37,7 @@ STEP = """
         do i = 1, 4
           total = total + x(i)
           big(i) = big(i) + x(i); row(i) = row(i) + x(i); work(i) = work(i) + x(i)
-          y(i) = y(i) + total + big(i) + row(i) + count_up(i)
+          y(i) = y(i) + total + big(i) + row(i)
           old(i) = old(i) + 2*x(i)
         end do
       end subroutine
@@ -88,7 +88,7 @@ def test_each_dropped_zeroing_differs_although_the_memory_held_zeros(project):
         ("flag = .false.", "flag: now depends"),
         ("fresh(1:2) = 0", "fresh: now stays unset"),
         ("c%k = 0", "c%k: "),
-        ("total = 0", "the local total of m::s"),
+        ("total = count_up(0)", "the local total of m::s"),
         ("big = 0", "the local big of m::s"),
         ("row = 0", "the local row of m::s"),
         ("tally = 0", "the local tally of m::count_up"),
@@ -128,7 +128,7 @@ def test_a_kernel_gives_the_verdicts_of_replay(project):
         ("2*x(i)", "x(i)*2", 0),
         ("y(1:4) = 0", "", 1),
         ("old = 0", "", 1),
-        ("total = 0", "", 1),
+        ("total = count_up(0)", "", 1),
         ("fresh(1:2) = 0", "fresh(1:3) = 0", 2),
         ("fresh(1:2) = 0", "fresh(2) = 0", 1),
         ("y(1:4) = 0", "y(1:4) = 0; y(0) = 1", 1),
@@ -240,7 +240,7 @@ def test_two_runs_do_not_differ_in_what_nobody_set(project, surveyed):
     project.fortap("diff a b", status=0 if surveyed else 2)
     project.fortap("diff a b --ignore-unset")
     assert "x: 2 of 6 differ" in project.fortap("diff c d", status=2).stdout
-    first, second, *_ = project.json("diff a input", status=1)["differences"]
+    first, second = project.json("diff a input", status=1)["differences"]
     assert (first["savepoint"]["name"], first["field"], first["count"]) == ("s_in", "x", 4)
     assert (second["field"], second["count"]) == ("y", 4)
     run("bug", "", LITTERED.replace("scratch(:n)*", "scratch(:n) + "))

@@ -31,6 +31,7 @@ _UNKNOWN = (
     "the captures do not say whether the call sets these; replay each once with the sources that "
     f"made it, or {_PASSES}"
 )
+_WORK_ARRAY = f"the call overwrites these, and may not have read them; {_PASSES}"
 _GARBAGE = f"these come from memory that nobody set; `fortap replay` names it, and {_PASSES}"
 
 
@@ -215,6 +216,9 @@ class _Call:
         if are_alike(of.pair[0], after) and (is_unread or not (has_effect or is_static)):
             left = self.inherited.get(of.name)
             harmless |= True if left is None else ~left
+        elif are_alike(of.pair[0], after) and has_effect and of.name not in self.outputs:
+            self.settle(comparer, of, of.differs & ~harmless, _WORK_ARRAY)
+            return False
         comparer.discount(of.differs & harmless)
         is_constant = after is None and not of.pair[0].shape and entry.get("role") == "argument"
         has_outputs = bool(self.on_exit.report.fields)

@@ -63,4 +63,4 @@ def unset_locals(
         f"the local {local} of {routine} is read before this call sets it; if it is to keep its "
         "value between calls, declare it SAVE"
         for routine, _, local in (name.rpartition("::") for name in names)
-    ] or ["no plain local is the cause, so look to allocated data and to locals of derived type"]
+    ]

@@ -124,18 +124,18 @@ class Trial:
         return results
 
     def _causes(self, stage: Stage, result: Result, seen: Observation) -> list[str]:
-        notes, report = [], result.report
-        if tainted := _fields_with(Place.FROM_UNSET, seen.survey, report):
-            rank = stage.group.index(result.call)
-            if self.with_locals:
-                notes += unset_locals(self.with_locals, stage, rank, tainted)
-            else:
-                notes.append("a replay from the sources names any local that is read while unset")
-        if any(found.reason == NOT_REPEATED for found in report.doubts):
-            lost = stage.scripts[stage.group.index(result.call)].lost
-            notes += [f"{name} overlaps other data, but not in the replay" for name in lost]
-            notes += result.call.gaps
-        return notes
+        notes, report, rank = [], result.report, stage.group.index(result.call)
+        unrepeated = [d.field for d in report.doubts if d.field and d.reason == NOT_REPEATED]
+        tainted = _fields_with(Place.FROM_UNSET, seen.survey, report)
+        if self.with_locals and (tainted or (unrepeated and not result.call.gaps)):
+            notes += unset_locals(self.with_locals, stage, rank, tainted + unrepeated)
+        if tainted and not notes:
+            notes.append(
+                "no plain local is the cause, so look to allocated data and locals of derived type"
+                if self.with_locals
+                else "a replay from the sources names any local that is read while unset"
+            )
+        return notes + (result.call.gaps if unrepeated else [])
 
     def _perturb(self, stage: Stage, outputs: list[Output]) -> list[str]:
         """Returns notes."""
