@@ -250,6 +250,7 @@ typedef struct {
   fortap_scope *scopes;
   bool watches; /* some scopes are saved locals */
   bool has_pointers;
+  char *prelude; /* a hash of the code that acts before the first savepoint; NULL if none does */
   char *moved; /* the pointers that the routine may point elsewhere; NULL if none */
   fortap_table nodes;
   fortap_backend backend;

@@ -125,14 +125,20 @@ static int64_t at_start[THREADS]; /* the compiler's flags may have set them */
 void fortap_note_first_modes(void) { get_arithmetic(at_start); }
 
 void fortap_record_entry_modes(fortap_frame *frame) {
-  char text[FORTAP_MODES * 40] = "";
+  static fortap_text text;
   bool is_usual = true;
   get_modes(frame->modes);
-  for (int i = 0, length = 0; i < FORTAP_MODES; i++) {
-    is_usual &= i < THREADS ? !frame->modes[i] && !at_start[i] : frame->modes[i] == NONE;
-    if (frame->modes[i] != NONE) length += sprintf(text + length, ";%s=%lld", names[i], (long long)frame->modes[i]);
+  for (int i = 0; i < FORTAP_MODES; i++) is_usual &= i < THREADS ? !frame->modes[i] && !at_start[i] : frame->modes[i] == NONE;
+  if (is_usual || fortap_replaying) return;
+  fortap_text_cut(&text, 0);
+  for (int i = 0; i < FORTAP_MODES; i++) {
+    if (frame->modes[i] == NONE) continue;
+    fortap_text_add(&text, ";");
+    fortap_text_add(&text, names[i]);
+    fortap_text_number(&text, "=", frame->modes[i]);
   }
-  if (!is_usual) fortap_record_note("modes@entry", text);
+  if (text.failed) fortap_store_fail("out of memory");
+  else fortap_record_note("modes@entry", text.bytes);
 }
 
 void fortap_record_exit_modes(fortap_frame *frame) {

@@ -151,6 +151,7 @@ fortap_plan_t *fortap_load_plan(const char *symbol) {
   loading->site = site.bytes;
   loading->has_pointers = fortap_plan_says(loading, ";pointers=");
   loading->moved = fortap_plan_says(loading, ";moved=") ? must(fortap_plan_value(loading, ";moved=")) : NULL;
+  loading->prelude = fortap_plan_says(loading, ";prelude_code=") ? must(fortap_plan_value(loading, ";prelude_code=")) : NULL;
   site = (fortap_text){0};
   return found->plan;
 }

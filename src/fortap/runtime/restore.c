@@ -28,14 +28,14 @@ static bool is(const fortap_entry *entry, const char *action) { return strcmp(en
 static void check_prelude(void) {
   const fortap_entry *entry = fortap_script_find(script, fortap_string_of("prelude@entry"));
   const char *captured = entry ? strchr(entry->type, '=') : NULL;
-  char *code = fortap_plan_value(fortap_replayed_plan, ";prelude_code="), *what = fortap_plan_value(fortap_replayed_plan, ";prelude=");
+  const char *code = fortap_replayed_plan->prelude ? fortap_replayed_plan->prelude : "";
+  char *what = fortap_plan_value(fortap_replayed_plan, ";prelude=");
   fortap_text text = {0};
-  if (code && what && strcmp(code, captured ? captured + 1 : "")) {
+  if (what && strcmp(code, captured ? captured + 1 : "")) {
     fortap_text_add(&text, *what ? what : "a final procedure or an initial target");
     fortap_text_add(&text, " is not as it was captured, and acts before the first savepoint; capture again, or replay the caller");
     fortap_replay_problem("obstacle", (fortap_string){text.bytes, text.length});
   }
-  free(code);
   free(what);
   fortap_replay_check();
 }

@@ -1,7 +1,6 @@
 /* Turns the generated calls of one captured invocation into records of the store. */
 #include "unset.h"
 
-#include <stdio.h>
 #include <string.h>
 
 static bool writing; /* a replay writes only the end, and only for Python to compare */
@@ -107,8 +106,7 @@ void fortap_record_note(const char *name, const char *text) {
 
 static void record_entry_notes(fortap_frame *frame) {
   char text[64] = ";code=";
-  const char *code = frame->plan->site ? strstr(frame->plan->site, ";prelude_code=") : NULL;
-  if (code && sscanf(code, ";prelude_code=%40[0-9a-f]", text + strlen(text)) == 1) fortap_record_note("prelude@entry", text);
+  if (frame->plan->prelude) fortap_record_note("prelude@entry", strncat(text, frame->plan->prelude, 40));
   fortap_record_entry_modes(frame);
 }
 
