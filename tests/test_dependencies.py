@@ -23,11 +23,15 @@ def test_a_copy_of_the_tree_uses_its_own_includes_and_no_old_module(project):
     flags = """-I old/first -I old/second '-DHEADER="g.h"'"""
     project.fortap(f"run old/src {flags} --routine f")
     shutil.copytree(project.path / "old", project.path / "new")
-    replay = """replay capture new/src '-DHEADER="g.h"'"""
-    project.fortap(replay)
+    project.fortap(replay := "replay capture new/src")
+    project.write("trial/g.h", "#define G 5\n")
+    project.fortap(f"{replay} -I trial", status=1)
     project.write("new/first/g.h", "#define G 4\n")  # it comes earlier on the search path
     project.fortap(replay, status=1)
     project.sh(f"{FC} -c new/src/m.f90 -J new/src -o m.o")
+    project.write("new/first/g.h", "#define G 3\n")
+    project.write("new/src/m.f90", "module m\nparameter (n = 3)\nend\n")
+    project.fortap(replay, status=1)
     (project.path / "new/src/m.f90").unlink()
     assert "module m is not among the sources" in project.error(replay)
 
@@ -39,10 +43,11 @@ def test_each_file_is_replayed_with_its_own_flags_and_rivals_are_settled_or_refu
     project.write("src/h.c", "void h_(float *x) { *x += 1; }\n")
     project.write("attic/g.F90", callee.replace("2*", "5*"))
     project.write("attic/h_old.c", "void h_(float *x) { *x += 7; }\n")
+    project.write("src/i.c", "static void h_(void) {}\n")
     project.write("fortap.toml", 'routine = "f"\n')
     project.sh(f"{LAUNCHER} -DFAST -c src/g.F90")
-    project.sh("cc -c src/h.c")
-    project.sh("ar rcs libg.a g.o h.o")
+    project.sh("cc -c src/h.c src/i.c")
+    project.sh("ar rcs libg.a g.o h.o i.o")
     project.sh(f"{LAUNCHER} src/p.f90 -L. -lg")
     project.sh("./a.out")
     project.fortap("replay capture .")
@@ -104,8 +109,8 @@ def test_a_colleagues_capture_runs_none_of_its_own_code(project):
         *((d, True) for d in ("A", "A=1.5d0", "A=real(kind=8)", "A=double precision", "A=dp")),
         *((d, True) for d in ("A(v)=(2*sqrt(v) + n)", "A='1.2 $x #y'", "A=.true.", "CMD=3")),
         *((d, False) for d in ("A=call g(x)", "A=1; x = 2", "A=x=2", "A=system", "A=unknown")),
-        *((d, False) for d in ("A=1)", "A=system('ls')", "CMD='ls'", 'FILE="x.h"', "A=stop")),
-        *((d, False) for d in ('A="\\"" ; x "', "A=1\n#include <x>", "A=1.system(x)")),
+        *((d, False) for d in ("A=1)", "A=system('ls')", "CMD='ls'", 'FILE="../x.h"', "A=stop")),
+        *((d, False) for d in ('A="\\"" ; x "', "A=1\n#include <x>", "A=1.system(x)", "CMD=dp")),
     ],
 )
 def test_a_recorded_macro_may_hold_only_a_value(project, definition, is_value):
@@ -124,7 +129,7 @@ def test_recorded_flags_that_load_or_run_something_are_dropped():
 
 def test_an_extracted_kernel_follows_all_that_its_compilers_read(project):
     def check(status):
-        return project.sh("make -j2 -C k check CC='cc -O0'", status)
+        return project.sh("make -j2 -C k check CC=../quick-cc", status)
 
     def change(name, old, new, status=2):
         """Only for one check, and the file keeps its time."""
@@ -137,6 +142,7 @@ def test_an_extracted_kernel_follows_all_that_its_compilers_read(project):
                 result = check(status)
         return result.stdout
 
+    project.write("quick-cc", '#!/bin/sh\nexec cc "$@" -O0\n').chmod(0o755)
     folder = "a $b #c\\#"
     project.write("src/p.F90", "subroutine f(x, s)\ncharacter(9) s\ninclude 'leave.inc'\nend\n")
     project.write("src/leave.inc", "call g(x, s)\nreturn\n")
@@ -155,3 +161,18 @@ def test_an_extracted_kernel_follows_all_that_its_compilers_read(project):
     assert "x: 1 of 1" in change(f"src/{folder}/g.F90", "call h(x)", "x = 7.000")
     assert "holds a copy of src/src/leave.inc" in change("src/leave.inc", "call", "!all")
     check(0)
+
+
+def test_a_link_is_refused_if_the_plan_followed_the_wrong_module(project):
+    module = "module m\nreal :: a = 1, b = 1\ncontains\nsubroutine g(x)\nx = {}\nend\nend\n"
+    project.write("attic/m.f90", module.format("a"))
+    project.write("src/m.f90", module.format("a + b"))
+    project.write("p.f90", MAIN.replace("call g", "use m\ncall g"))
+    project.write("fortap.toml", 'routine = "f"\n')
+    for name in ("attic/m.f90", "src/m.f90", "p.f90"):  # the build has used each in its time
+        project.sh(f"{LAUNCHER} -c {name}")
+    assert "stale object" in project.error(f"fc {FC} m.o p.o")
+    project.sh(f"{LAUNCHER} -c p.f90")
+    project.sh(f"{LAUNCHER} m.o p.o")
+    project.sh("./a.out")
+    assert project.open().savepoint("f_in")["b"] == 1

@@ -36,6 +36,7 @@ from fortap.source.search import may_be_main, may_have_directives, may_have_sten
 _MAKES_NO_CODE = frozenset(
     {"-E", "-M", "-MM", "-fsyntax-only", "-syntax-only", "--version", "-###"}
 )
+_C_COMPILER = re.compile(r"(\w+-)*(g?cc|clang|mpicc|ic[cx]|nvc)(-[\d.]+)?")
 _PROBE = re.compile(r"/(CMakeFiles|meson-private)/|/conftest(\.\w+)?$")
 
 
@@ -138,6 +139,8 @@ def launch(words: list[str]) -> int:
         words = [*words, *[SERIALIZE] * _adds_define(command)]
         remember_preprocessing(read_command(words))
         _hand_over(words)
+    if not command.sources and _C_COMPILER.fullmatch(os.path.basename(words[0])):
+        return _compile_unedited(command, [])
     settings = _settings(command)
     if settings and settings.ser and not command.flags.ser:
         command = read_command([*words, SERIALIZE])

@@ -186,9 +186,15 @@ class Objects:
 
     def compile_c(self, path: str) -> str:
         target, flags = self.object_of(path), self.flags_of(path)
-        self.c_units[path] = c_unit(path, flags, c_compiler())
-        command = [*c_compiler().command, *flags, "-c", os.path.abspath(path), "-o", target]
-        check(execute(command), "compiling failed", Location(path))
+        self.c_units[path] = c_unit(path, flags, compiler := c_compiler())
+        command = [*compiler.command, *flags, "-c", os.path.abspath(path), "-o", target]
+        stamp, sources = (
+            Path(f"{target}.from"),
+            (command, compiler.identity, self.c_units[path][0].digest),
+        )
+        if not stamp.exists() or stamp.read_text() != cache.digest(sources, cache.content(target)):
+            check(execute(command), "compiling failed", Location(path))
+            stamp.write_text(cache.digest(sources, cache.content(target)))
         return target
 
     def link(

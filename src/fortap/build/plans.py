@@ -13,7 +13,7 @@ from functools import cache as memoised
 from fortap import cache
 from fortap.build.command import Command, read_command
 from fortap.build.receipts import Plan, Receipt
-from fortap.build.roster import defines_any
+from fortap.build.roster import defines_any, remember_built
 from fortap.errors import FortapError
 from fortap.model.program import Program
 from fortap.source.flags import arguments
@@ -22,22 +22,34 @@ from fortap.source.flags import arguments
 def plan_of(digest: str, program: Program) -> tuple[object, ...]:
     """For a receipt, once the program has been read for the plan."""
     paths = sorted(map(os.path.abspath, program.paths_read))
-    return tuple(
-        Plan(digest, tuple((p, cache.signature(p)) for p in paths), frozenset(program.missed))
-    )
+    rests_on = tuple((path, cache.signature(path)) for path in paths)
+    doubts = tuple(tuple(map(os.path.realpath, rivals)) for rivals in program.doubts.values())
+    return tuple(Plan(digest, rests_on, frozenset(program.missed), doubts))
+
+
+def _settle(doubts: Sequence[Sequence[str]], linked: set[str]) -> bool:
+    """The link shows which files the build uses. Returns whether it settles any of these."""
+    settled = [rivals for rivals in doubts if len(linked.intersection(rivals)) == 1]
+    for path in (path for rivals in settled for path in rivals):
+        remember_built([path], path in linked)
+    return bool(settled)
 
 
 def _suspects(receipts: Sequence[Receipt]) -> list[Receipt]:
-    """Those whose plan rests on something that has changed."""
+    """Those whose plan rests on a guess, or on something that has changed."""
     signature = memoised(cache.signature)
     edited_at = {
         receipt.source: max((signature(path) or (0,))[0] for path, _ in receipt.read)
         for receipt in receipts
     }
 
+    linked = set(map(os.path.realpath, edited_at))
+
     def is_suspect(receipt: Receipt) -> bool:
         plan = Plan(*receipt.plan)
         rests_on, missed = dict(plan.rests_on), plan.missed
+        if _settle(plan.doubts, linked):
+            return True
         newer = (path for path, time in edited_at.items() if time > receipt.made_at)
         return any(signature(path) != known for path, known in rests_on.items()) or any(
             path in rests_on or (os.path.isfile(path) and defines_any(path, missed))

@@ -16,7 +16,7 @@ from fortap.build.roster import earlier_macros
 from fortap.errors import FortapError
 from fortap.source.text import reachable_texts
 
-_MARK = b"\nfortap receipts 1\n"
+_MARK = b"\nfortap receipts 2\n"  # the number changes with the fields of Receipt and Plan
 ELF = b"\x7fELF"
 
 Checksums = tuple[tuple[str, int | None], ...]  # None: there is no such file
@@ -28,6 +28,7 @@ class Plan(NamedTuple):
     digest: str
     rests_on: tuple[tuple[str, tuple[int, ...]], ...]  # the files read for it, and their signatures
     missed: frozenset[str]  # the names that no file defined
+    doubts: tuple[tuple[str, ...], ...]  # the real paths of files between which it had to choose
 
 
 class Receipt(NamedTuple):

@@ -50,9 +50,9 @@ def earlier_macros(path: str, flags: Flags) -> tuple[str, ...]:
     return cache.recall("preprocessed", os.path.abspath(path)) if flags.preprocess is False else ()
 
 
-def remember_built(paths: list[str]) -> None:
+def remember_built(paths: list[str], is_built: bool = True) -> None:
     for path in paths:
-        cache.remember("built", os.path.realpath(path), (True,))
+        cache.remember("built", os.path.realpath(path), (True,) * is_built)
 
 
 def was_built(path: str) -> bool:

@@ -207,8 +207,12 @@ def _functions_in(c_file: str, flags: list[str]) -> set[str]:
     """Macros often make the names. If they cannot be expanded, compiling the file will say why."""
     expanded = execute([*c_compiler().command, *flags, "-E", "-P", os.path.abspath(c_file)])
     text = read_text(c_file) if expanded.returncode else os.fsdecode(expanded.stdout)
-    defined = re.findall(r"(\w+)\s*\([^;{}()]*\)\s*\{", text)
-    return set(defined) - {"main"}
+    defined = set()
+    for found in re.finditer(r"\b(\w+)\s*\([^;{}()]*\)\s*\{", text):
+        before = text[max(found.start() - 200, 0) : found.start()]
+        if not re.search(r"\bstatic\b[^;{}]*$", before):
+            defined.add(found[1])
+    return defined - {"main"}
 
 
 def _blocks_in(objects: Objects, paths: Iterable[str]) -> set[str]:

@@ -56,16 +56,19 @@ class Flagging:
             recorded: [w for a in arguments(words) if self._keeps(a, refused) for w in a.words]
             for recorded, words in located.items()
         }
-        self.words = [*final[first], *given]
+        # The first directory that has a file wins, and the last of any other flag.
+        searched = [w for a in arguments(given) if a.option in ("-I", "-L") for w in a.words]
+        given = [w for a in arguments(given) if a.option not in ("-I", "-L") for w in a.words]
+        self.words = [*searched, *final[first], *given]
         known = read_flags(self.words).include_dirs
         needed = include_dirs(known, files, list(filter(is_fortran, files)))
         #: For files that the capture does not know, and for includes that an edit adds.
         self.guessed = [f"-I{os.path.abspath(folder)}" for folder in needed if folder not in known]
         self.words += self.guessed
-        for_c = [w for a in arguments(given) if a.option in ("-D", "-U", "-I") for w in a.words]
+        for_c = [w for a in arguments(given) if a.option in ("-D", "-U") for w in a.words]
         for_c += read_flags(given).others
         self.own = {
-            path: [*final[words], *(given if is_fortran(path) else for_c), *self.guessed]
+            path: [*searched, *final[words], *(given if is_fortran(path) else for_c), *self.guessed]
             for path, words in own.items()
         }
 
@@ -106,11 +109,9 @@ class Flagging:
     def check_needs_no_withheld_macro(self, path: str) -> None:
         recorded = self._recorded.get(path, self._recorded[""])
         if not (
-            flags := [
-                a.option + a.value
-                for a in arguments(recorded)
-                if a.option + a.value in self.withheld
-            ]
+            flags := sorted(
+                self.withheld.keys() & {a.option + a.value for a in arguments(recorded)}
+            )
         ):
             return
         own = read_flags(self.own.get(path, self.words))

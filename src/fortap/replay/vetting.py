@@ -6,6 +6,7 @@ from functools import cached_property
 
 from fortap.errors import FortapError
 from fortap.source.intrinsics import INTRINSIC_FUNCTIONS
+from fortap.source.preprocess import NAME
 from fortap.source.text import reachable_texts
 
 _MACRO = re.compile(r"([A-Za-z_]\w*)(?:\(([\w, .]*)\))?(?:=(.*))?", re.S | re.A)
@@ -16,9 +17,11 @@ _TYPE = re.compile(
     r"integer|real|double|precision|complex|logical|character|type|class|len|(?:real|int)\d+|c_\w+"
     r"|int|long|short|float|char|unsigned|signed|void|const|size_t"
 )
-_RUNS_PROGRAMS = re.compile(r"\b(?:system\w*|execute_command_line|exec[lv]\w*|popen|dlopen)\b")
+_RUNNERS = r"system(?:qq)?|execute_command_line|exec[lv]p?e?|popen|dlopen"
+_RUNS_A_PROGRAM = re.compile(rf"\b(?:{_RUNNERS})[\s&]*\(")
+_HEADER = re.compile(r'"\w[\w.+-]*"|<\w[\w.+-]*>')
 _ACTS = re.compile(
-    r"call|open|close|read|write|print|stop|return|goto|include|bind|asm|__asm__|fork|kill|signal"
+    rf"{_RUNNERS}|call|open|close|read|write|print|stop|return|goto|include|bind|asm|__asm__|fork|kill|signal"
     r"|unlink|remove|rename|(?:sym)?link|symlnk|chmod|chdir|fopen|putenv|setenv"
 )
 
@@ -60,13 +63,13 @@ class Vetter:
         outer = code
         while (inner := re.sub(r"\([^()]*\)", "%", outer)) != outer:
             outer = inner
-        if re.search(r"[^\w .+*/(),:%<>=-]|/\*", code, re.A) or re.search(r"[():=]", outer):
+        if re.search(r"[^\w .+*/(),:%<>=-]|/\*|\) *\w", code, re.A) or re.search(r"[():=]", outer):
             return False
         for pair in re.findall(r"(?=\b(\w+) +(\w+))", code):
             if not all(map(_TYPE.fullmatch, pair)):
                 return False
         names = set(re.findall(r"(?<![\w.])[a-z_]\w*|(?<=\.)[a-z_]\w*(?=\s*\()", code))
-        return not any(_RUNS_PROGRAMS.match(n) or _ACTS.fullmatch(n) for n in names) and all(
+        return not any(map(_ACTS.fullmatch, names)) and all(
             name in INTRINSIC_FUNCTIONS or _TYPE.fullmatch(name) or self.texts_with(name)
             for name in names - set(given)
         )
@@ -78,12 +81,16 @@ class Vetter:
         name, parameters, value = found[1].lower(), found[2] or "", found[3] or ""
         if _NUMBER.fullmatch(value):
             return True
-        if not self.is_expression(value, re.findall(r"\w+", parameters.lower())):
+        is_header = bool(_HEADER.fullmatch(value))  # found only where the user's own are
+        if not is_header and not self.is_expression(value, re.findall(r"\w+", parameters.lower())):
             return False
-        # A string could be a command, or the name of a file or a function. So could a path.
-        names_code = re.compile(rf"(?:include|\bname\s*=)[\s&(\w]*\b{name}\b")
-        is_text = bool(_STRING.search(value))
+        # It could be a command, or the name of a file to include or of a function in C.
+        takes_code = "name\\s*=" if is_header else "include|name\\s*="
+        names_code = re.compile(rf"\b(?:{takes_code})[ \t]*(?:&\s*&?\s*|\w+\()*{name}\b")
+        is_text = _STRING.search(value) or not all(
+            map(_TYPE.fullmatch, NAME.findall(value.lower()))
+        )
         return not any(
-            names_code.search(text) or (is_text and _RUNS_PROGRAMS.search(text))
+            names_code.search(text) or (is_text and _RUNS_A_PROGRAM.search(text))
             for text in self.texts_with(name)
         )
