@@ -170,7 +170,11 @@ def check_what_fitted(capture, messages):
     try:
         store = load_store(str(capture))
     except fortap.FortapError as error:
-        assert "no capture here" in error.cause or "No such file" in error.cause
+        assert (
+            "no capture here" in error.cause
+            or "ended before" in error.cause
+            or "No such file" in error.cause
+        )
         return
     numbers = whole_calls(store)
     assert store.problems and numbers == list(range(1, len(numbers) + 1))

@@ -32,7 +32,6 @@ from fortap.rewrite.site import site_text
 from fortap.rewrite.spans import span_edits
 from fortap.rewrite.speller import block, if_
 from fortap.settings import Settings
-from fortap.source.directives import may_use_openacc
 
 
 @dataclass
@@ -180,7 +179,6 @@ class _File:
             state="yes" if has_state or exports else "",
             prefix=settings.prefix,
             backend=settings.backend if exports else "",
-            openacc="yes" if may_use_openacc(scope.source) else "",
             **more,
         )
 

@@ -55,5 +55,5 @@ def survey_run(settings: Settings, executable: Path, started: float) -> None:
         ):
             if _is_harmless(call) and not obstacle([call]):
                 seen = survey_captured_code(Stage(replayer, [call], Path(scratch)))
-                if seen[0].plain.remarks.get("program") == [call.routine.program]:
+                if seen[0].plain.is_of(call):
                     keep_surveys([call], seen)

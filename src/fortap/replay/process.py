@@ -58,6 +58,10 @@ class Output(NamedTuple):
     printed: str  # a digest of what the run printed and wrote to files; empty if nothing
     folder: Path
 
+    def is_of(self, call: Call) -> bool:
+        """Whether the program that was run is the one that was captured."""
+        return bool(call.routine.program) and self.remarks.get("program") == [call.routine.program]
+
     def seconds(self, kind: str) -> list[float]:
         """That each repeated call took, for "time", or each restoration, for "restored"."""
         return [int(nanoseconds) / 1e9 for nanoseconds in self.remarks.get(kind, [])]

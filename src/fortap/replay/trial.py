@@ -84,7 +84,7 @@ class Trial:
             is_unedited = self.kernel.as_captured
         else:  # only the program can say which it is
             plain = stage.run(Setup(PLAIN), show=True)
-            is_unedited = plain[0].remarks.get("program") == [stage.group[0].routine.program]
+            is_unedited = plain[0].is_of(stage.group[0])
         if is_unedited and captured:
             outputs = plain or stage.run(Setup(PLAIN), show=True)
             return (

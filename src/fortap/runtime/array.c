@@ -152,7 +152,7 @@ static const int64_t limit = INT64_C(1) << 56; /* no address space is larger */
 
 /* Whether a program can have made it. An empty array has no memory that could show it up, and yet
    readers multiply its other extents, list their indices and make a type of its strings' length. */
-static bool is_plausible(const fortap_array *array) {
+bool fortap_array_plausible(const fortap_array *array) {
   if (array->element_size >= (uint64_t)limit) return false;
   int64_t size = array->element_size ? (int64_t)array->element_size : 1, largest = size, upper;
   bool is_empty = !array->element_size;
@@ -169,7 +169,7 @@ static bool is_plausible(const fortap_array *array) {
 /* Any description may be garbage: real programs pass pointers that were never set, arrays
    that are not allocated, and less memory than the dummy declares. */
 bool fortap_array_readable(const fortap_array *array) {
-  if (!is_plausible(array)) return false;
+  if (!fortap_array_plausible(array)) return false;
   int64_t size = (int64_t)array->element_size, below = 0, above = size;
   for (int d = 0; d < array->rank; d++) size *= array->extent[d];
   if (size == 0) return true;

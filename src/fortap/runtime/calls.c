@@ -16,7 +16,7 @@ typedef struct site {
   char *routine, *symbol, *text;
   fortap_plan_t *plan;
   fortap_ranges calls;
-  bool conditional, first_only, has_state, on_device, described;
+  bool conditional, first_only, has_state, described;
   _Atomic int64_t captured;
   int64_t total;
 } site;
@@ -48,9 +48,9 @@ static _Atomic int64_t pairs;
 bool fortap_may_be_idle;
 
 static site *new_site(const char *text) {
-  enum { ROUTINE, CALLS, WHEN, STORE, RANKS, RANK_FROM, PLAN, SYMBOL, STATE, PREFIX, BACKEND, OPENACC, KEYS };
+  enum { ROUTINE, CALLS, WHEN, STORE, RANKS, RANK_FROM, PLAN, SYMBOL, STATE, PREFIX, BACKEND, KEYS };
   static const char *keys[KEYS] = {";routine=", ";calls=", ";when=", ";store=", ";ranks=", ";rank_from=",
-                                   ";plan=", ";symbol=", ";state=", ";prefix=", ";backend=", ";openacc="};
+                                   ";plan=", ";symbol=", ";state=", ";prefix=", ";backend="};
   static struct settings { /* kept for the life of the program */
     struct settings *next;
     char *value[KEYS];
@@ -67,7 +67,6 @@ static site *new_site(const char *text) {
   if (!calls || !*calls) calls = value[CALLS];
   new->routine = value[ROUTINE];
   new->symbol = value[SYMBOL];
-  new->on_device = *value[OPENACC];
   size_t length = 0;
   while (text[length++] != '|') continue;
   if (!(new->text = strndup(text, length))) return NULL;
@@ -154,7 +153,6 @@ __attribute__((noinline)) static void push_frame(site *routine, int64_t call) {
   /* The stencils of a file share one plan, which has only the first one's text. */
   frame->is_stencil = strstr(routine->text, ";stencil=");
   frame->site = frame->is_stencil ? routine->text : routine->plan->site;
-  frame->on_device = routine->on_device;
   frame->site_described = &routine->described;
   fortap_text_add(&frame->meta, "\"call\":");
   fortap_text_integer(&frame->meta, call);

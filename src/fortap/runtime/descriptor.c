@@ -17,10 +17,7 @@ void fortap_meta_value(const CFI_cdesc_t *key, const CFI_cdesc_t *type, const CF
   fortap_add_meta(string_of(key), string_of(type), fortap_array_in(&array, value, NULL));
 }
 
-void fortap_begin(const CFI_cdesc_t *name) {
-  if (!fortap_current_frame()->on_device) fortap_device_wait(); /* a callee may have the directives */
-  fortap_begin_savepoint(string_of(name));
-}
+void fortap_begin(const CFI_cdesc_t *name) { fortap_begin_savepoint(string_of(name)); }
 
 void fortap_keep(const CFI_cdesc_t *name, int64_t extent) { fortap_keep_extent(string_of(name), extent); }
 

@@ -117,6 +117,7 @@ fortap_string fortap_string_in(const void *descriptor);
 void fortap_stream_of(fortap_stream *stream, const fortap_array *array);
 void fortap_stream_copy(const fortap_stream *stream, size_t from, size_t length, char *to);
 void fortap_stream_fill(const fortap_stream *stream, size_t from, size_t length, const char *bytes);
+bool fortap_array_plausible(const fortap_array *array);
 bool fortap_array_readable(const fortap_array *array);
 void fortap_forget_readable(void);
 
@@ -129,7 +130,6 @@ typedef struct {
 void fortap_job_from_environment(fortap_job *job);
 int64_t fortap_number_in_file(const char *path, const char *key);
 uint64_t fortap_job_hash(const fortap_job *job);
-const char *fortap_program_identity(void);
 long long fortap_job_last_run(const char *store);
 bool fortap_job_has_run(const fortap_job *job, const char *store, long long run);
 int fortap_job_claim(const fortap_job *job, const char *store, const char *suffix, fortap_text *stem);
@@ -350,7 +350,7 @@ struct fortap_frame {
   int64_t depth, pair, stencil, returned;
   int64_t modes[FORTAP_MODES]; /* on entry */
   fortap_plan_t *plan;
-  bool *site_described, started, on_device, is_stencil;
+  bool *site_described, started, is_stencil;
   fortap_text meta;
   fortap_table kept, unnamed; /* extents; the numbers of procedures that have no name */
   bool is_ending;             /* it has returned, but for finalising its locals */

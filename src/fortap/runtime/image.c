@@ -90,6 +90,38 @@ bool fortap_initial_crc(const fortap_array *array, uint32_t *crc) {
   return true;
 }
 
+static fortap_string build_id(const struct dl_phdr_info *object) {
+  for (const Elf64_Phdr *part = object->dlpi_phdr; part < object->dlpi_phdr + object->dlpi_phnum; part++) {
+    const char *at = (const char *)(object->dlpi_addr + part->p_vaddr), *end = at + part->p_memsz;
+    for (size_t pad = part->p_align == 8 ? 7 : 3; part->p_type == PT_NOTE && at + sizeof(Elf64_Nhdr) <= end;) {
+      const Elf64_Nhdr *note = (const void *)at;
+      const char *content = at + ((sizeof *note + note->n_namesz + pad) & ~pad);
+      if (note->n_type == NT_GNU_BUILD_ID && note->n_namesz == 4) return (fortap_string){content, note->n_descsz};
+      at = content + ((note->n_descsz + pad) & ~pad);
+    }
+  }
+  return (fortap_string){"", 0};
+}
+
+static int add_identity(struct dl_phdr_info *object, size_t size, void *sum) {
+  (void)size;
+  struct stat about;
+  fortap_string id = build_id(object);
+  if (*object->dlpi_name && !strchr(object->dlpi_name, '/')) return 0; /* the kernel's own */
+  if (id.length) *(uint64_t *)sum += fortap_string_key(id);
+  else if (stat(*object->dlpi_name ? object->dlpi_name : "/proc/self/exe", &about) == 0)
+    *(uint64_t *)sum += fortap_key((uint64_t)about.st_size, (uint64_t)(about.st_mtim.tv_sec * 1000000000 + about.st_mtim.tv_nsec));
+  return 0;
+}
+
+/* Of the program and the libraries that it had when this was first asked, as the runtime started. */
+const char *fortap_program_identity(void) {
+  static fortap_text text;
+  uint64_t sum = 0;
+  if (!text.length) dl_iterate_phdr(add_identity, &sum), fortap_text_hex(&text, &sum, sizeof sum);
+  return text.length ? text.bytes : "";
+}
+
 /* gfortran puts a local over 32 KiB, or 64 KiB since version 10, in static memory as NAME.N. */
 enum { LARGEST_ON_STACK = 32 << 10 };
 
@@ -126,6 +158,8 @@ static int fill_program(struct dl_phdr_info *object, size_t size, void *byte) {
 void fortap_fill_static_locals(int byte) { dl_iterate_phdr(fill_program, &byte); }
 #else
 bool fortap_initial_crc(const fortap_array *array, uint32_t *crc) { return false; }
+
+const char *fortap_program_identity(void) { return ""; }
 
 void fortap_fill_static_locals(int byte) {}
 #endif

@@ -64,17 +64,6 @@ void fortap_job_from_environment(fortap_job *job) {
   }
 }
 
-/* Changes when the executable is linked again. Empty where the system does not tell. */
-const char *fortap_program_identity(void) {
-  static char text[48];
-#ifdef __linux__
-  struct stat about;
-  if (stat("/proc/self/exe", &about) == 0)
-    snprintf(text, sizeof text, "%lld-%lld", (long long)about.st_size, (long long)about.st_mtim.tv_sec * 1000000000 + about.st_mtim.tv_nsec);
-#endif
-  return text;
-}
-
 enum { PATH = 4096, NAME = 96 };
 
 static int make_directories(const char *directory) {

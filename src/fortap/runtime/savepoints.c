@@ -55,7 +55,7 @@ void fortap_rank(int64_t rank) {
 /* The lock is held until fortap_commit. No code of the user's runs in between. */
 void fortap_begin_savepoint(fortap_string name) {
   fortap_frame *frame = fortap_current_frame();
-  if (frame->on_device) fortap_device_wait();
+  fortap_device_wait();
   fortap_lock();
   fortap_own_allocations(true);
   writing = !fortap_replaying || (frame->started && !fortap_verifying());

@@ -211,6 +211,7 @@ static void after_fork(void) {
 
 void fortap_store_start(void) {
   fortap_crc32c_start();
+  fortap_program_identity(); /* before the program loads more */
   fortap_job_from_environment(&job);
   run = own_run = fortap_run_new();
   start_directory = getcwd(NULL, 0); /* the program may change directory later */

@@ -6,6 +6,7 @@
 
 /* image.c: the program as it is in its files */
 bool fortap_initial_crc(const fortap_array *array, uint32_t *crc); /* false: it is not static */
+const char *fortap_program_identity(void);
 uint32_t fortap_crc_of_zeros(size_t size);
 void fortap_fill_static_locals(int byte);
 

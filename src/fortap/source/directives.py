@@ -32,11 +32,11 @@ def directives(source: SourceFile, first_line: int, end_line: int) -> tuple[Dire
 
 
 @functools.lru_cache(maxsize=4)
-def may_use_openacc(source: SourceFile) -> bool:
-    """The build's flags are not always known."""
-    return source.flags.openacc or any(
-        "$acc" in line.lower() for line in source.listing.lines if "$" in line
-    )
+def may_use_device(source: SourceFile) -> bool:
+    """The build's flags are not always known, and another file may have mapped the data."""
+    lines = (line.lower() for line in source.listing.lines if "$" in line)
+    has_directives = any("$acc" in line or ("$omp" in line and "target" in line) for line in lines)
+    return source.flags.openacc or source.flags.openmp or has_directives
 
 
 def _scan(source: SourceFile, first_line: int, end_line: int) -> Iterator[Directive]:

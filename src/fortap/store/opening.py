@@ -94,6 +94,9 @@ def _native(path: str, rank: int | None, run: int | None) -> Store:
     if not files:
         has_profile = os.path.isdir(os.path.join(folder, "memory"))
         remedy = "There is a memory profile: see `fortap report`." if has_profile else _REMEDY
+        if runs and not has_profile:
+            cause = "the program ended before its first captured call, or no rank was selected"
+            raise FortapError(cause, "Run it again, or name an older run.", Location(folder))
         raise FortapError("there is no capture here", remedy, Location(folder))
     _check_rank(rank, list(files), folder)
     indexes = [read_index(file, n) for n, file in files.items() if rank in (None, n)]

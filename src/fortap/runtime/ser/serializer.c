@@ -287,6 +287,7 @@ void fortap_ser_write(ser_serializer *serializer, const ser_savepoint *savepoint
   fortap_lock();
   ser_describe_field(&field, name, type, data);
   if (!field.array.address) field.reason = fortap_string_of("unallocated");
+  else if (!field.reason.length && !fortap_array_plausible(&field.array)) field.reason = fortap_string_of("unreadable");
   ser_write(serializer, savepoint, &field);
   fortap_unlock();
 }

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from fortap.capture.plan import ByOwner, Field, LeftOut, Value
 from fortap.rewrite.folding import literal
 from fortap.rewrite.speller import Speller, block, if_, indented, while_
-from fortap.source.directives import may_use_openacc
+from fortap.source.directives import may_use_device
 
 
 @dataclass
@@ -29,7 +29,7 @@ class Writer(Speller):
             for b in item.lower
         ]
         lower = [f"[{', '.join(map(self.integer, bounds))}]"] if bounds else []
-        if item.is_component and bounds and may_use_openacc(self.scope.source):
+        if item.is_component and bounds and may_use_device(self.scope.source):
             # The compiler would pass a copy, which is not on the device. Its elements are.
             alias = f"{self.prefix}section"
             index = (f"{self.name('index')}({d}) - ({low}) + 1" for d, low in enumerate(bounds, 1))
