@@ -10,7 +10,7 @@ from conftest import ROOT, Project
 from fortap import FortapError, testing
 from fortap.testing import CannotTell, Mismatch
 
-# Each routine is called twice, so that the second call finds its results in place.
+# Most routines are called twice, so that the second call finds its results in place.
 PROGRAM = """
 module m
   type state
@@ -71,6 +71,16 @@ contains
     real(8) :: doubled(4)
     doubled = 2*x
   end function
+  subroutine padded(x, y)
+    real(8), intent(in) :: x(4)
+    real(8), allocatable, intent(out) :: y(:)
+    allocate (y(0:5))
+    y(1:4) = x
+  end subroutine
+  subroutine misdeclared(y)
+    real(8), intent(out) :: y(4)
+    y = y + 1
+  end subroutine
   subroutine unsized(x, y, n)
     real(8) :: x(*), y(*)
     integer, intent(out) :: n
@@ -91,6 +101,7 @@ logical :: flags(2) = .false.
 character(4) :: word = '', words(2) = ''
 type(summary) :: s = summary(0, 0)
 type(state) :: now
+real(8), allocatable :: wide(:)
 view => level
 do i = 1, 2
   call every_type(x, r, z, n, flags, word, words, s)
@@ -100,23 +111,31 @@ do i = 1, 2
   call step(now)
   call raise()
   e = doubled(x)
-  call unsized(x, e, k)
-  call short(e)
   !$DSL START STENCIL(name=twice; x=x(:); d=d(:); horizontal_lower=2; horizontal_upper=3)
   d(2:3) = 2*x(2:3)
   !$DSL END STENCIL(name=twice)
 end do
+call unsized(x, e, k)
+call short(e)
+call padded(x, wide)
+call misdeclared(e)
 end
 """
 
 
 @pytest.fixture(scope="module")
-def plain(tmp_path_factory):
-    """A capture that has not been replayed."""
-    project = Project(tmp_path_factory.mktemp("plain"))
-    project.build(PROGRAM, "--routine '*' --stencils --calls all")
-    project.sh("./program")
+def surveyed(tmp_path_factory):
+    project = Project(tmp_path_factory.mktemp("surveyed"))
+    project.write("p.f90", PROGRAM)
+    project.fortap("run p.f90 --routine '*' --stencils --calls all")
     return project.path / "capture"
+
+
+@pytest.fixture(scope="module")
+def plain(surveyed, tmp_path_factory):
+    """The same capture, with nothing to say what each call sets."""
+    copy = tmp_path_factory.mktemp("plain") / "capture"
+    return shutil.copytree(surveyed, copy, ignore=shutil.ignore_patterns("*.survey"))
 
 
 def second(capture, name):
@@ -143,17 +162,20 @@ def without(name):
     return lambda x: {key: value for key, value in every_type(x).items() if key != name}
 
 
-def test_outputs_of_every_type_pass_by_name_in_order_and_as_objects(plain):
+def test_outputs_of_every_type_pass_by_name_in_order_and_as_objects(plain, surveyed):
     def with_object(x, extra):
         *first, top, places = every_type(x).values()
         return *first, SimpleNamespace(top=top, places=places), extra
 
     for port in (every_type, lambda x: tuple(every_type(x).values()), with_object):
         assert testing.check(plain, "every_type", port) == 2
+        assert testing.check(surveyed, "every_type", port) == 2
 
 
 @pytest.mark.parametrize("name", OUTPUTS)
-def test_an_output_that_held_its_result_on_entry_must_still_be_set(plain, name):
+def test_an_output_that_held_its_result_on_entry_must_still_be_set(plain, surveyed, name):
+    with pytest.raises(Mismatch, match=rf"\n  {name}: "):
+        second(surveyed, "every_type").check(without(name))
     with pytest.raises(CannotTell, match=rf"(?s)\n  {name}: .*fortap replay"):
         second(plain, "every_type").check(without(name))
 
@@ -188,6 +210,46 @@ def test_a_halo_that_may_be_unset_is_no_pass_and_no_failure(plain):
         first.check(lambda x, y, gain: y.put(1, gain * x[1]), unset=["y"])
     with pytest.raises(Mismatch):
         first.check(lambda x, y, gain: np.copyto(y, gain * x))
+
+
+def test_a_survey_tells_the_halo_from_what_is_set_again(surveyed):
+    def filling(x, y, gain):
+        y[:] = 7  # what the halo happens to hold
+        interior(x, y, gain)
+
+    for port in (interior, interior_returned):
+        testing.check(surveyed, "interior", port)
+    with pytest.raises(Mismatch, match=r"1 of 2 differ; worst y\(3\)"):
+        second(surveyed, "interior").check(lambda x, y, gain: y.put(1, gain * x[1]), unset=["y"])
+    with pytest.raises(Mismatch, match="outside the domain"):
+        testing.check(surveyed, "interior", filling)
+
+
+def test_a_survey_finds_the_pure_outputs_among_arguments_with_no_intent(plain, surveyed):
+    def no_zeroing(x, z, gain, total):
+        return gain * x, z, total + 1
+
+    testing.check(surveyed, "legacy", legacy)
+    with pytest.raises(Mismatch, match="z: 4 of 4"):  # it held zeros
+        testing.check(surveyed, "legacy", no_zeroing)
+    with pytest.raises(CannotTell, match="leaves z unchanged"):
+        testing.check(plain, "legacy", no_zeroing)
+    with pytest.raises(Mismatch, match="y: 4 of 4"):
+        second(surveyed, "again").check(lambda: None)
+
+
+def test_new_memory_and_entry_values_count_only_as_the_fortran_used_them(plain, surveyed):
+    def padded(x):
+        return np.array([-5, *x, -5])
+
+    testing.check(surveyed, "padded", padded)
+    with pytest.raises(CannotTell):
+        testing.check(plain, "padded", padded)
+    with pytest.raises(Mismatch, match="4 of 4"):
+        testing.check(surveyed, "padded", lambda x: padded(-x))
+    testing.check(surveyed, "misdeclared", lambda y: y + 1)
+    with pytest.raises(CannotTell, match="inputs do not determine"):
+        testing.check(surveyed, "misdeclared", lambda: None)
 
 
 def test_an_input_must_stay_as_it_is_whatever_the_tolerance(plain):
@@ -262,9 +324,7 @@ def test_a_call_that_changes_nothing_does_not_pass_a_port_that_does_nothing(plai
 
 
 def test_an_output_that_was_left_out_or_cut_short_is_an_error(plain):
-    with pytest.raises(
-        CannotTell, match=r"of this call: y \(assumed size[^,]*, or add --memory\)\n"
-    ):
+    with pytest.raises(CannotTell, match=r"of this call: y was left out [^;]*\n"):
         testing.check(plain, "unsized", lambda: {"n": 1})
     with pytest.raises(Mismatch):
         testing.check(plain, "unsized", lambda: {"n": 2})

@@ -6,7 +6,8 @@ from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from fortap.compare.report import Difference
+from fortap.compare.omissions import omissions
+from fortap.compare.report import Difference, Status, verdict
 from fortap.compare.values import Tolerance
 from fortap.errors import FortapError, suggestion
 from fortap.signatures import is_program
@@ -18,7 +19,7 @@ from fortap.testing.judging import Judge
 from fortap.testing.run import Run
 
 Limit = float | Mapping[str, float] | None
-_REPLAY = "Run `fortap replay` once on the unedited sources, to find out what the call sets."
+_REPLAY = "Run `fortap replay` once, with the program that made the capture or its sources. "
 
 
 class NothingChanged(CannotTell):
@@ -83,7 +84,8 @@ class Call:
         effects = Effects(self.start, self.end, self.series)
         for limit in (atol, rtol, ulp):
             _check_limit(limit, effects)
-        unset, ignore = _matching(unset, effects.names), _matching(ignore, effects.names)
+        omitted = dict(omissions(self.start, self.end))
+        unset, ignore = (_matching(each, effects.names | set(omitted)) for each in (unset, ignore))
         run = Run(port, effects, self.meta, given)
         judge = Judge(self.end, whole)
         judge.differences += (d for d in effects.unexpected_outputs() if d.field not in ignore)
@@ -91,31 +93,17 @@ class Call:
             if name not in ignore:
                 tolerance = self._tolerance(each.after, atol, rtol, ulp)
                 run.judge(judge, name, tolerance, name in unset)
-        for name, why in effects.without_storage().items():
-            if name not in ignore and name in run.with_data:
-                judge.differ(name, "missing", f"{why} against data")
-        if judge.differences:
+        states = {n: why for n, why in effects.without_storage().items() if n not in ignore}
+        for name in (name for name in states if name in run.with_data):
+            judge.differ(name, "missing", f"{states[name]} against data")
+        lacking = [name for name in omitted if name not in ignore]
+        compared = len(effects.after.keys() - ignore) + len(states)
+        status = verdict(len(judge.differences), len(judge.doubts) + len(lacking), compared)
+        if status is Status.DIFFERENT:
             lines = _lines(f"{self} differs from the Fortran", judge.differences)
             raise Mismatch(lines, judge.differences)
-        if left_out := {n: why for n, why in effects.left_out().items() if n not in ignore}:
-            named = ", ".join(f"{name} ({why})" for name, why in left_out.items())
-            remedy = f"Capture again with all of it, or give ignore={list(left_out)}."
-            raise CannotTell(f"{self}: the capture lacks output of this call: {named}", remedy)
-        if judge.doubts:
-            names = [doubt.field for doubt in judge.doubts]
-            where = "may have set nothing"
-            remedy = self._with_replay(
-                f"If it sets nothing there, record its domain or give unset={names}."
-            )
-            if effects.survey:
-                where = "gives results that its inputs do not determine"
-                remedy = (
-                    f"`fortap replay` says more. To leave those elements out, give unset={names}."
-                )
-            cause = f"{self}: the port differs only where the Fortran {where}"
-            raise CannotTell(_lines(cause, judge.doubts), remedy)
-        if not self.end.keys() - ignore and not effects.without_storage():
-            raise CannotTell(f"{self}: {self.end} has no data to compare with")
+        if status is Status.CANNOT_TELL:
+            raise self._doubt(effects, judge.doubts, {name: omitted[name] for name in lacking})
         for group in effects.idle_outputs() if not is_program(port) else ():
             if not set(group) & (unset | ignore) and not run.writes_any(group):
                 cause = (
@@ -123,12 +111,23 @@ class Call:
                     "writes nothing there; the Fortran may have set the same values again"
                 )
                 remedy = f"Check another call, or if it sets nothing give unset={group[:1]}."
-                error = NothingChanged(cause, self._with_replay(remedy))
+                error = NothingChanged(cause, _REPLAY * effects.can_be_surveyed + remedy)
                 error.fields = group
                 raise error
 
-    def _with_replay(self, remedy: str) -> str:
-        return remedy if "stencil" in self.start.site else f"{_REPLAY} {remedy}"
+    def _doubt(
+        self, effects: Effects, doubts: list[Difference], omitted: dict[str, str]
+    ) -> CannotTell:
+        if omitted:
+            named = "; ".join(f"{name} {what}" for name, what in omitted.items())
+            remedy = f"Capture again with all of it, or give ignore={list(omitted)}."
+            return CannotTell(f"{self}: the capture lacks output of this call: {named}", remedy)
+        if not doubts:
+            return CannotTell(f"{self}: {self.end} has no data to compare with")
+        cause = _lines(f"{self} differs only in elements that may mean nothing", doubts)
+        names = [doubt.field for doubt in doubts]
+        remedy = f"If the Fortran sets nothing there, record its domain or give unset={names}."
+        return CannotTell(cause, _REPLAY * effects.can_be_surveyed + remedy)
 
     def _tolerance(self, record: Record, *limits: Limit) -> Tolerance:
         recorded = [self.meta.get(f"{record.name}_{kind}_tol", 0) for kind in ("abs", "rel")] + [0]

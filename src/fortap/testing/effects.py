@@ -5,8 +5,7 @@ from collections.abc import Iterator, Mapping
 from functools import cached_property
 from typing import Any
 
-import numpy as np
-
+from fortap.compare.fields import is_through
 from fortap.compare.report import Difference
 from fortap.compare.survey import Place, survey_of
 from fortap.store.contents import NO_STORAGE, STEP
@@ -25,9 +24,15 @@ def path_to(name: str) -> list[str]:
     return [*(name[: step.start()] for step in STEP.finditer(name)), name]
 
 
+def _results(end: Savepoint) -> dict[str, Record]:
+    """Without the modes that the call changed, such as rounding, which are no data of a port."""
+    records = end.contents.records.items()
+    return {n: record for n, record in records if not n.endswith("@exit") or n == "return@exit"}
+
+
 def _changed(start: Savepoint, end: Savepoint) -> set[str]:
     before = start.contents.hidden | start.contents.records
-    return {name for name, now in end.contents.records.items() if is_changed(before.get(name), now)}
+    return {name for name, now in _results(end).items() if is_changed(before.get(name), now)}
 
 
 def _entries(point: Savepoint) -> dict[str, dict[str, Any]]:
@@ -56,9 +61,11 @@ class Effects:
         self.site = start.site
         self.is_stencil = "stencil" in self.site
         self.before = start.contents.hidden | start.contents.records
-        self.after = end.contents.records
+        self.after = _results(end)
         self.changed = _changed(start, end)
-        self.survey = survey_of(end)
+        survey = survey_of(end)
+        self.survey = survey if survey and not survey.failure else None
+        self.can_be_surveyed = not survey and not self.is_stencil
         self._at_start, self._at_end = _entries(start), _entries(end)
         self.names = {*self._at_start, *self._at_end}
 
@@ -90,7 +97,7 @@ class Effects:
         # Some code does read what its intent(out) data held. Then the port may, too.
         reads_entry = survey and any(Place.FROM_ENTRY in each for each in survey.places.values())
         for name, after in (inputs | self.after).items():
-            if survey and not survey.wild.isdisjoint(path_to(name)):
+            if survey and is_through(name, survey.wild):
                 continue
             is_pure = name in self.after and self._is_pure(name)
             axes = kinds.get(name, [])
@@ -109,11 +116,11 @@ class Effects:
 
     def _places(self, record: Record) -> Array | None:
         survey, name = self.survey, record.name
-        if not survey or (name in self.start.contents.hidden and name not in survey.filled):
+        if not survey or name not in self.after or name in survey.erratic:
             return None
-        if name not in survey.places:
-            return np.full(record.shape, Place.SET, np.uint8)
-        return survey.places[name].reshape(record.shape, order="F")
+        if name in self.start.contents.hidden and name not in survey.filled:
+            return None
+        return survey.places_in(record).reshape(record.shape, order="F")
 
     def _stays(self, name: str) -> bool:
         """Whether an input that the end does not show is still there, being intent(in)."""
@@ -177,16 +184,6 @@ class Effects:
         missing = ((n, why) for n, why in self.end.missing.items() if n not in wild)
         return {name: why for name, why in missing if why in NO_STORAGE and why != "absent"}
 
-    def left_out(self) -> dict[str, str]:
-        """The outputs that the capture does not hold in full, and why."""
-        missing = self.end.missing.items()
-        found = {name: why for name, why in missing if why not in (*NO_STORAGE, "unreadable")}
-        sized = {line.partition("=")[0] for line in self.site.get("extent", "").splitlines()}
-        for name in self.site.get("open_ended", "").splitlines():
-            if name in self.after and name not in sized:
-                found[name] = "it is declared with a last dimension of 1; see --extent"
-        return {name: why for name, why in found.items() if self._is_output(name)}
-
     def idle_outputs(self) -> list[list[str]]:
         """Groups of unchanged fields. In each, the Fortran may have set the same values again."""
         if self.survey or any(
@@ -196,7 +193,9 @@ class Effects:
             return []
         idle = [name for name, r in self.after.items() if r.nbytes and name not in self.changed]
         idle = [name for name in idle if self._is_output(name) and not self._is_pure(name)]
-        if self.is_stencil and (outputs := [[n] for n in idle if n in self.series.changed]):
+        if knows_writes(self.site):
+            return [[name] for name in idle]
+        if outputs := [[name] for name in idle if name in self.series.changed]:
             return outputs
         shows_work = self.changed or any(map(self._is_pure, self.after))
         return [idle] if idle and not shows_work else []

@@ -122,7 +122,8 @@ class Field:
 
     @cached_property
     def poison(self) -> Array:
-        return _poison(self.expected)
+        """What nobody set has no say in it."""
+        return _poison(np.where(self.assigned, self.expected, np.zeros_like(self.expected)))
 
     def has_poison(self, values: Array) -> Array:
         if not self.poisoned.any():

@@ -14,6 +14,8 @@ from fortap.testing.fields import Field
 
 _TYPES = {"b": "logical", "i": "integer", "u": "integer", "f": "real", "c": "complex"}
 _TYPES |= {"S": "character", "U": "ucs4"}
+_MAY_BE_UNSET = "the Fortran may have set nothing there"
+_UNDETERMINED = "the Fortran's inputs do not determine these; `fortap replay` says more"
 
 
 @dataclass
@@ -49,11 +51,13 @@ class Judge:
             demanded, doubtful = demanded & (of.changed | ~left), doubtful & of.changed & ~left
         elif is_in_place and of.keeps_storage:  # a wrong value, whether or not the Fortran set it
             demanded, doubtful = demanded | (doubtful & ~left), doubtful & left
-        count = np.count_nonzero(left & demanded)
+        # A logical's poison is also its only wrong value.
+        count = 0 if of.expected.dtype == bool else np.count_nonzero(left & demanded)
         cause = f"the port leaves {count} unset, or reads what is not set on entry" if count else ""
         self.differences += self._compared(of.after, of.expected, got, demanded, limit, cause)
         self.differences += stray
-        self.doubts += self._compared(of.after, of.expected, got, doubtful, limit, "")
+        cause = _MAY_BE_UNSET if of.places is None else _UNDETERMINED
+        self.doubts += self._compared(of.after, of.expected, got, doubtful, limit, cause)
 
     def _stray(self, of: Field, got: Array, left: Array, is_in_place: bool) -> list[Difference]:
         """What the port changed of the elements that the Fortran does not set."""
