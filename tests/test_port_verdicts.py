@@ -81,6 +81,11 @@ contains
     real(8), intent(out) :: y(4)
     y = y + 1
   end subroutine
+  subroutine blend(beta, y, z)
+    real(8) :: beta, y(4), z(4)
+    y = beta*y + 1
+    z(1) = 5; z(2:) = z(2:) + 1
+  end subroutine
   subroutine unsized(x, y, n)
     real(8) :: x(*), y(*)
     integer, intent(out) :: n
@@ -119,6 +124,7 @@ call unsized(x, e, k)
 call short(e)
 call padded(x, wide)
 call misdeclared(e)
+call blend(0d0, a, b)
 end
 """
 
@@ -250,6 +256,15 @@ def test_new_memory_and_entry_values_count_only_as_the_fortran_used_them(plain, 
     testing.check(surveyed, "misdeclared", lambda y: y + 1)
     with pytest.raises(CannotTell, match="inputs do not determine"):
         testing.check(surveyed, "misdeclared", lambda: None)
+
+
+def test_what_the_fortran_reads_to_no_effect_the_port_may_read_too(surveyed):
+    def blend(beta, y, z, step=1):
+        return beta * y + 1, np.array([5, *z[1:] + step])
+
+    testing.check(surveyed, "blend", blend)
+    with pytest.raises(Mismatch, match="z: 3 of 4"):
+        testing.check(surveyed, "blend", blend, step=0)
 
 
 def test_an_input_must_stay_as_it_is_whatever_the_tolerance(plain):

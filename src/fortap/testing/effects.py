@@ -8,6 +8,7 @@ from typing import Any
 from fortap.compare.fields import is_through
 from fortap.compare.report import Difference
 from fortap.compare.survey import Place, survey_of
+from fortap.compare.values import differing
 from fortap.store.contents import NO_STORAGE, STEP
 from fortap.store.index import decoded
 from fortap.store.record import Record
@@ -93,9 +94,9 @@ class Effects:
         """Those with data after the call. `kinds` has the axes that a GT4Py program gives them."""
         inputs = {n: r for n, r in self.start.contents.records.items() if self._stays(n)}
         survey, fields = self.survey, {}
-        overwritten = survey.overwritten if survey else frozenset()
+        places = {name: self._places(record) for name, record in self.after.items()}
         # Some code does read what its intent(out) data held. Then the port may, too.
-        reads_entry = survey and any(Place.FROM_ENTRY in each for each in survey.places.values())
+        reads_entry = any(each is not None and Place.FROM_ENTRY in each for each in places.values())
         for name, after in (inputs | self.after).items():
             if survey and is_through(name, survey.wild):
                 continue
@@ -106,21 +107,27 @@ class Effects:
                 self.before.get(name),
                 after,
                 is_output=name in self.after and self._is_output(name),
-                is_unread=is_pure or name in overwritten,
+                is_pure=is_pure,
+                is_unread=is_pure or (survey is not None and name in survey.overwritten),
                 is_undefined=is_pure and not self.is_stencil and not reads_entry,
                 is_dynamic=self._is_dynamic(name),
                 window=window_of(after, axes, self.meta),
-                places=self._places(after),
+                places=places.get(name),
             )
         return fields
 
     def _places(self, record: Record) -> Array | None:
         survey, name = self.survey, record.name
-        if not survey or name not in self.after or name in survey.erratic:
+        if not survey or name in survey.erratic:
             return None
         if name in self.start.contents.hidden and name not in survey.filled:
             return None
-        return survey.places_in(record).reshape(record.shape, order="F")
+        places = survey.places_in(record).copy()
+        if name in self.changed and name in self.before and Place.UNTOUCHED in places:
+            # A survey's fills are so large that adding to one leaves it as it is.
+            is_added_to = (places == Place.UNTOUCHED) & differing(self.before[name], record)
+            places[is_added_to] = Place.FROM_ENTRY
+        return places.reshape(record.shape, order="F")
 
     def _stays(self, name: str) -> bool:
         """Whether an input that the end does not show is still there, being intent(in)."""

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from fortap.compare.survey import Place
+from fortap.compare.values import differing
 from fortap.store.record import Record
 from fortap.store.values import Array, read_value
 
@@ -34,21 +35,23 @@ def window_of(record: Record, kinds: list[str], meta: Mapping[str, Any]) -> tupl
     )
 
 
-def _poison(expected: Array) -> Array:
+def _poison(expected: Array, is_finite: bool) -> Array:
     """Differs from the Fortran's result in every element."""
     kind = expected.dtype.kind
     if kind == "b":
         return np.asarray(~expected)
     first: Any
     second: Any
-    if kind in "fc":
+    if kind in "fc" and is_finite:
+        first, second = -7776, -7777
+    elif kind in "fc":
         first, second = complex(np.nan, np.nan) if kind == "c" else np.nan, -7777
     elif kind in "SU":
         first, second = (np.array(sign * expected.itemsize, expected.dtype) for sign in "?!")
     else:
         second = -(1 << 8 * min(expected.itemsize, 4) - 1) // 3 * 2
         first = second + 1
-    is_taken = np.isnan(expected) if kind in "fc" else expected == first
+    is_taken = np.isnan(expected) if first != first else expected == first
     return np.asarray(np.where(is_taken, second, first), expected.dtype)
 
 
@@ -59,6 +62,7 @@ class Field:
     before: Record | None  # None if it had no storage on entry
     after: Record
     is_output: bool  # the call may assign it
+    is_pure: bool  # it is declared to be only an output
     is_unread: bool  # the call does not read the values that it has on entry
     is_undefined: bool  # and they mean nothing, as for intent(out)
     is_dynamic: bool  # allocatable, or behind a pointer
@@ -86,8 +90,7 @@ class Field:
             return self._everywhere(True)
         if self.before is self.after or not self.after.nbytes:
             return self._everywhere(False)
-        old, new = (np.frombuffer(r.read(), f"V{r.size}") for r in (self.before, self.after))
-        return np.asarray(old != new).reshape(self.after.shape, order="F")
+        return differing(self.before, self.after).reshape(self.after.shape, order="F")
 
     @cached_property
     def assigned(self) -> Array:
@@ -107,7 +110,8 @@ class Field:
     def doubtful(self) -> Array:
         """Those of `assigned` that may as well hold what was in memory before."""
         if self.places is not None or (self.window and self.keeps_storage):
-            return self._are(Place.FROM_ENTRY, Place.FROM_UNSET, Place.ERRATIC)
+            from_entry = [Place.FROM_ENTRY] if self.is_pure or not self.is_unread else []
+            return self._are(Place.FROM_UNSET, Place.ERRATIC, *from_entry)
         if self.is_dynamic and not self.keeps_storage:
             return self._everywhere(True)
         return np.asarray(~self.changed) if self.is_unread else self._everywhere(False)
@@ -122,8 +126,9 @@ class Field:
 
     @cached_property
     def poison(self) -> Array:
-        """What nobody set has no say in it."""
-        return _poison(np.where(self.assigned, self.expected, np.zeros_like(self.expected)))
+        """What nobody set has no say in it. NaN would spoil `y = beta*y + x` with beta = 0."""
+        values = np.where(self.assigned, self.expected, np.zeros_like(self.expected))
+        return _poison(values, is_finite=not self.is_pure)
 
     def has_poison(self, values: Array) -> Array:
         if not self.poisoned.any():
