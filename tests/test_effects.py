@@ -215,7 +215,7 @@ def test_procedure_pointers_are_restored_and_compared_by_name(project):
     assert [call["status"] for call in calls] == ["equal", "error", "equal", "equal"]
     assert "calls m::square through a pointer" in calls[1]["problem"]
     text = POINTERS.replace("factor*x", "factor + x")
-    report = edited(project, text, "a(3)%f => a(1)%f", "a(3)%f => double", 2)
+    report = edited(project, text, "a(3)%f => a(1)%f", "a(3)%f => double", 1)
     assert "3 different" in report and "a(3)%f" in report
     assert "initial target of m::chosen" in edited(
         project, POINTERS, "n => double", "n => square", 2
@@ -284,7 +284,11 @@ def test_data_is_compared_after_its_pointer_has_moved_on(project):
             integer :: k = 0
             type(node), pointer :: next => null()
           end type
+          type ware
+            integer :: price = 0, sold = 0
+          end type
           type(node), pointer :: tail
+          type(ware), pointer :: item
           real, pointer :: window(:), scratch(:), view(:)
         contains
           subroutine s(p)
@@ -292,6 +296,8 @@ def test_data_is_compared_after_its_pointer_has_moved_on(project):
             type(node), pointer :: new
             p = p + 1; nullify (p)
             window = 2; window => view
+            if (item%price > 0) stop
+            item%sold = 1; nullify (item)
             allocate (new); tail%next => new; tail => new
             scratch = 3; deallocate (scratch); allocate (scratch(9)); scratch = 4
           end subroutine
@@ -299,14 +305,15 @@ def test_data_is_compared_after_its_pointer_has_moved_on(project):
         use m
         real, target :: a(6) = 0, b(2) = 0
         real, pointer :: p(:)
-        allocate (tail, scratch(2), view(1)); scratch = 0; view = 0
+        allocate (tail, item, scratch(2), view(1)); scratch = 0; view = 0
         p => a(::2); window => b
         call s(p)
         end
     """
     after = project.replayed(text, "--routine s").savepoint("s_out")
     assert (after["p@former"].tolist(), after["window@former"].tolist()) == ([1, 1, 1], [2, 2])
-    assert "scratch@former" not in after
+    assert "scratch@former" not in after and after["item@former%sold"] == 1
+    edited(project, text, "if (item%price > 0) stop", "", 0)
     broken = text.replace("p + 1", "p + 2").replace("window = 2;", "")
     report = edited(project, broken, "tail%next => new;", "tail%next => null();", 1)
     assert all(f"{name}@former" in report for name in ("p", "window", "tail"))

@@ -22,8 +22,8 @@ def paired(start: Savepoint, end: Savepoint, replayed: Savepoint) -> Iterator[Pa
         expected, got = end.contents.find(name), replayed.contents.find(name)
         shown, is_unused = (replayed if expected is None else end).contents.shown(name), got is None
         if expected is None or got is None:
-            contents = start.contents
-            before = contents.find(name) or contents.hidden.get(contents.shown(name))
+            contents, on_entry = start.contents, name.replace("@former", "")
+            before = contents.find(on_entry) or contents.hidden.get(contents.shown(name))
             expected, got = before if expected is None else expected, before if got is None else got
             got = expected if is_unused and isinstance(expected, Structure) else got
         is_text = isinstance(expected, str), isinstance(got, str)
