@@ -164,6 +164,27 @@ def test_a_result_that_comes_from_an_unset_local_names_it(project):
     project.fortap("replay capture p.f90 --ignore-unset")
 
 
+def test_adding_to_an_element_is_not_leaving_it_alone(project):
+    text = """
+        subroutine s(y, old, fresh, n)
+          real, intent(out) :: y(2)
+          real :: old(2)
+          real, allocatable :: fresh(:)
+          integer, value :: n
+          allocate (fresh(2))
+          y(1) = y(1) + 1; old(1) = 0; old(2) = old(2) + 1; fresh(1) = fresh(1) + 1; n = 7
+        end
+    """
+    main = (
+        "use m\nreal, save :: y(2), old(2)\nreal, allocatable :: a(:)\ncall s(y, old, a, 1)\nend\n"
+    )
+    end = project.capture(f"module m\ncontains\n{text}\nend\n{main}", "--routine s").savepoints[1]
+    survey = survey_of(end)
+    assert survey.places["y"].tolist() == [Place.FROM_ENTRY, Place.UNTOUCHED]
+    assert survey.places["fresh"].tolist() == [Place.FROM_UNSET, Place.NEVER_SET]
+    assert not survey.overwritten and "n" not in end
+
+
 def test_what_is_printed_or_written_counts_and_so_does_having_no_output(project):
     text = "subroutine s(x)\nx = 1\nprint *, 'a'\nwrite (9, *) 'b'\nend\ncall s(x)\nend\n"
     project.replayed(text, "--routine s")

@@ -1,6 +1,6 @@
 """A capture says which data its routine may assign."""
 
-from fortap.replay.recorded import recorded_calls
+from fortap.store.writes import may_write
 
 PROGRAM = """
 module m
@@ -51,11 +51,11 @@ end program
 
 
 def test_assignments_are_followed_through_dummies_and_pointers(project):
-    routine = recorded_calls(project.capture(PROGRAM, "--routine f"))[0].routine
-    assert routine.writes == {
+    site = project.capture(PROGRAM, "--routine f").savepoint("f_in").site
+    assert set(site["writes"].split(",")) == {
         *("assigned", "by_pointer", "by_getter", "by_callee", "replaced"),
         *("counter", "line", "status", "by_keyword", "renamed"),
     }
-    assert routine.may_write("o%replaced%read_only")
-    assert not routine.may_write("o%part%read_only")
-    assert not routine.may_write("m::limit")
+    assert may_write(site, "o%replaced%read_only")
+    assert not may_write(site, "o%part%read_only")
+    assert not may_write(site, "m::limit")

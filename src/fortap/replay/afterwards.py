@@ -15,7 +15,8 @@ from fortap.replay.surveying import keep_surveys, survey_captured_code
 from fortap.settings import Settings
 from fortap.store.opening import load_store
 
-_ALWAYS, _SECONDS = 20, 2  # so many calls, and then more for so long
+_MOST_CALLS = 32  # a count, since a limit in seconds would make later verdicts depend on the load
+_SPARE_SECONDS = 10
 
 
 def _is_harmless(call: Call) -> bool:
@@ -37,7 +38,7 @@ def _in_turns(calls: list[Call]) -> list[Call]:
 
 def survey_run(settings: Settings, executable: Path, started: float) -> None:
     """A call that is passed over is surveyed by the first replay of its unedited code."""
-    replayer = Replayer([str(executable)], timeout=_SECONDS + 5 * (time.time() - started))
+    replayer = Replayer([str(executable)], timeout=_SPARE_SECONDS + 5 * (time.time() - started))
     signal.signal(signal.SIGINT, signal.default_int_handler)
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
@@ -45,15 +46,12 @@ def survey_run(settings: Settings, executable: Path, started: float) -> None:
         calls = recorded_calls(load_store(path, prefix=settings.prefix or None))
     except FortapError:
         return
-    deadline = time.monotonic() + _SECONDS
-    for number, call in enumerate(_in_turns(calls)):
-        if number >= _ALWAYS and time.monotonic() > deadline:
-            break
+    for call in _in_turns(list(filter(_is_harmless, calls)))[:_MOST_CALLS]:
         with (
             contextlib.suppress(FortapError),
             tempfile.TemporaryDirectory(prefix="fortap-") as scratch,
         ):
-            if _is_harmless(call) and not obstacle([call]):
+            if not obstacle([call]):
                 seen = survey_captured_code(Stage(replayer, [call], Path(scratch)))
                 if seen[0].plain.is_of(call):
                     keep_surveys([call], seen)

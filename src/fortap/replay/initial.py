@@ -11,6 +11,7 @@ from fortap.compare.fields import Comparer, Options
 from fortap.compare.report import Report
 from fortap.replay.judging import doubted
 from fortap.replay.recorded import Call
+from fortap.store.writes import may_write
 
 if TYPE_CHECKING:
     from fortap.model.program import Program
@@ -43,7 +44,9 @@ def judge_initial_values(
 
     for name, shown in remarked("initial"):
         notes.append(f"{name} keeps its new initial value, not the captured one")
-        if _assignment(program, call, name) == "replaced" and not call.routine.may_write(name):
+        if _assignment(program, call, name) == "replaced" and not may_write(
+            call.routine.site, name
+        ):
             doubted(
                 report,
                 f"the program may also have assigned {shown} its old initial value; capture again",
@@ -51,7 +54,7 @@ def judge_initial_values(
     for name, shown in remarked("restored-over"):
         is_variable = "image" in contents.entries.get(shown, {}) and "::" in name
         is_replaced = is_variable and _assignment(program, call, name) == "replaced"
-        if comparer.wants(shown) and (call.routine.may_write(name) or not is_replaced):
+        if comparer.wants(shown) and (may_write(call.routine.site, name) or not is_replaced):
             detail = (
                 "its initial value was edited, and its captured value may come from the old one"
             )

@@ -15,7 +15,7 @@ from fortap.store.record import Record
 from fortap.store.values import Array
 
 _PASSES = "--ignore-unset passes them"
-_REPLAY_ONCE = "replay once with the sources and flags that were captured"
+_REPLAY_ONCE = "replay once with the captured program, or its sources and flags"
 _UNSURVEYED = f"the capture does not say if the captured code did too; {_REPLAY_ONCE}, or {_PASSES}"
 _NEWLY_SET = f"the capture has nothing to compare them with; capture again, or {_PASSES}"
 _FROM_UNSET = (

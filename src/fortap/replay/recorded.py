@@ -14,6 +14,7 @@ from fortap.store.contents import NO_STORAGE, UNKNOWN_TYPE
 from fortap.store.index import Index, site_values
 from fortap.store.meta import MetaValue
 from fortap.store.savepoint import Savepoint
+from fortap.store.writes import may_write
 
 _MOST_NAMES = 10
 _MODES = "modes@entry"
@@ -34,18 +35,6 @@ class Routine(NamedTuple):
 
     def listed(self, key: str) -> list[str]:
         return self.site.get(key, "").splitlines()
-
-    @property
-    def writes(self) -> frozenset[str] | None:
-        """The variables and components that it may assign. None if the capture does not say."""
-        names = self.site.get("writes", "*")
-        return None if names == "*" else frozenset(names.split(",")) - {"-"}
-
-    def may_write(self, field: str) -> bool:
-        """By its own name: other data that shared its memory on entry may be assigned too."""
-        names = re.findall(r"[a-z][\w$]*", field.rpartition("::")[2])
-        written = self.writes
-        return written is None or field.startswith("#") or not written.isdisjoint(names)
 
     @property
     def needs_mpi(self) -> bool:
@@ -217,7 +206,7 @@ def _lacking_overlap(call: Call) -> str:
     def is_written(block: Block) -> bool:
         inside = (block.name + "%", block.name + "(")
         names = [n for n in blocks if n.startswith(inside)] if block.is_object else []
-        return any(map(call.routine.may_write, [block.name, *names]))
+        return any(may_write(call.routine.site, name) for name in (block.name, *names))
 
     try:
         blocks = blocks_of(entries)

@@ -1,7 +1,6 @@
 """Finds what a call does to each element, by running it with different bytes in unset memory."""
 
 import functools
-import time
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
@@ -10,7 +9,7 @@ from fastcrc import crc32
 
 from fortap.compare.fields import WILD, Options, are_alike, is_through
 from fortap.compare.survey import Place, Survey, keep_survey
-from fortap.compare.values import Tolerance, differing, holding
+from fortap.compare.values import Tolerance, differing, holding, no_elements
 from fortap.replay.fills import HIGH, LOW, PLAIN, inputs_of
 from fortap.replay.outputs import aliasing, paired
 from fortap.replay.process import Output, ReplayError, Setup, Stage, discard
@@ -18,9 +17,11 @@ from fortap.replay.recorded import Call
 from fortap.store.contents import Found
 from fortap.store.record import Record
 from fortap.store.values import Array
+from fortap.store.writes import may_write
 
 _ROUNDING = 1e-4  # a fill is huge, so a smaller relative change comes from the order of threads
-_ALWAYS_TRIED, _SECONDS_TO_TRY = 6, 0.5  # of the fields that a call may overwrite
+# Each input that a call may overwrite is tried in a run of its own.
+_MOST_TRIED, _ALWAYS_TRIED, _BYTES_TO_TRY, _SLOW_SECONDS = 32, 4, 256 << 20, 5
 
 
 @dataclass
@@ -45,6 +46,11 @@ def _hold(records: Sequence[Found], patterns: Sequence[bytes]) -> Array | bool:
     return held
 
 
+def _changed(call: Call, name: str, after: Record) -> Array:
+    contents = call.start.contents
+    return no_elements(after) | _moved(after, contents.hidden.get(name) or contents.find(name))  # type: ignore[no-any-return]
+
+
 def _may_be_new(call: Call, output: Output, name: str) -> bool:
     """Garbage is natural in memory that the call obtained, and in a copy of a partly set object."""
     role = output.end.contents.entries.get(name, {}).get("role")
@@ -65,10 +71,13 @@ def _places(
     places[moved] = Place.FROM_ENTRY
     if not all(are_alike(plain, other) for other in others):
         return places
+    # A fill is so large that adding to it leaves it as it is. The plain run tells that apart.
     if name in seen.survey.filled:
-        places[_hold(others, [HIGH.pattern(plain), LOW.pattern(plain)])] = Place.UNTOUCHED
+        held = _hold(others, [HIGH.pattern(plain), LOW.pattern(plain)])
+        places[held & ~_changed(call, name, plain)] = Place.UNTOUCHED
     if _may_be_new(call, seen.plain, name):
-        places[_hold(others, [bytes([HIGH.memory]), bytes([LOW.memory])])] = Place.NEVER_SET
+        memory = [bytes([fill.memory]) for fill in (PLAIN, HIGH, LOW)]
+        places[_hold([plain, *others], memory)] = Place.NEVER_SET
     return places
 
 
@@ -176,22 +185,24 @@ def _crc_of_zeros(size: int) -> int:
     return crc
 
 
-def _candidates(stage: Stage) -> list[tuple[Record, bool]]:
-    """The inputs that the call may assign, and whether each is all zero, which hides the most."""
+def _candidates(stage: Stage) -> list[Record]:
+    """The inputs that the call may assign, as far as there is time to try them."""
     (call,), (script,) = stage.group, stage.scripts
     assert call.end
-    ranked = []
-    for stored, before in inputs_of(call.start).items():
+    inputs, ranked = inputs_of(call.start), []
+    for stored, before in inputs.items():
         after = call.end.contents.find(stored)
         is_input = before.name not in call.start.contents.hidden and stored not in script.shared
         if is_input and isinstance(after, Record) and are_alike(before, after):
-            is_changed, is_zero = (
-                before.crc != after.crc,
-                before.crc == _crc_of_zeros(before.nbytes),
-            )
-            if is_changed or call.routine.may_write(stored):
-                ranked.append(((not is_changed, not is_zero), before))
-    return [(record, not rank[1]) for rank, record in sorted(ranked, key=lambda pair: pair[0])]
+            is_changed = before.crc != after.crc
+            if is_changed or may_write(call.routine.site, stored):
+                ranked.append((before.crc != _crc_of_zeros(before.nbytes), not is_changed, before))
+    ranked.sort(key=lambda each: each[:2])  # zeros first, since they hide a dropped `y = 0`
+    affordable = _BYTES_TO_TRY // max(sum(record.nbytes for record in inputs.values()), 1)
+    affordable *= (stage.seconds or 0) < _SLOW_SECONDS
+    zeros = sum(not is_other for is_other, *_ in ranked)
+    count = max(min(affordable, _MOST_TRIED), min(zeros, _ALWAYS_TRIED))
+    return [record for *_, record in ranked[:count]]
 
 
 def _is_overwritten(call: Call, seen: Observation, tried: Output, before: Record) -> bool:
@@ -200,7 +211,7 @@ def _is_overwritten(call: Call, seen: Observation, tried: Output, before: Record
     for name, full_name, high in _records(call, seen.fills[0]):
         now = tried.end.contents.find(full_name)
         if name == before.name and isinstance(now, Record) and are_alike(high, now):
-            left = holding(now, HIGH.pattern(now))
+            left = holding(now, HIGH.pattern(now)) & ~_changed(call, name, high)
             overwrites = not left.all() and not np.any(_moved(high, now) & ~left)
         elif name not in seen.survey.places and np.any(_moved(high, now)):
             return False
@@ -209,19 +220,16 @@ def _is_overwritten(call: Call, seen: Observation, tried: Output, before: Record
 
 def _overwritten(stage: Stage, seen: Observation) -> frozenset[str]:
     """Old code has no INTENT, and work arrays live in modules. Each field tried costs a run."""
-    found, deadline = set(), time.monotonic() + _SECONDS_TO_TRY
-    is_quick = (stage.seconds or 0) < _SECONDS_TO_TRY
-    for number, (record, is_zero) in enumerate(_candidates(stage)):
-        is_sure = number < _ALWAYS_TRIED and (is_quick or is_zero)
-        if is_sure or (is_quick and time.monotonic() < deadline):
-            (result,) = stage.run_all([Setup(HIGH, [seen.survey.filled | {record.name}])])
-            if not isinstance(result, ReplayError):
-                found |= (
-                    {record.name}
-                    if _is_overwritten(stage.group[0], seen, result[0], record)
-                    else set()
-                )
-            discard(result)
+    found, candidates = set(), _candidates(stage)
+    while batch := [candidates.pop(0) for _ in candidates[:3]]:
+        results = stage.run_all([Setup(HIGH, [seen.survey.filled | {r.name}]) for r in batch])
+        found |= {
+            record.name
+            for record, result in zip(batch, results, strict=True)
+            if not isinstance(result, ReplayError)
+            and _is_overwritten(stage.group[0], seen, result[0], record)
+        }
+        discard(*results)
     return frozenset(found)
 
 

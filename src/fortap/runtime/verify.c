@@ -60,7 +60,7 @@ void fortap_verify_doubt(fortap_string name, const char *what) {
 /* A run with fills shows whether the code still sets what the captured code did. */
 static int judged(const fortap_entry *entry, int place, const char *expected, const char *actual, size_t size) {
   bool has_fills = fortap_fill_byte > 0;
-  if (place == NEVER_SET) return has_fills && !is_filled(actual, strstr(entry->type, "x87") ? 10 : size, fortap_fill_byte) ? CANNOT_TELL : EQUAL;
+  if (place == NEVER_SET) return fortap_fill_byte >= 0 && !is_filled(actual, strstr(entry->type, "x87") ? 10 : size, fortap_fill_byte) ? CANNOT_TELL : EQUAL;
   if (place == FROM_UNSET) return CANNOT_TELL;
   if (place == PASSED || (has_fills && place != SET) || agree(entry->type, expected, actual, size)) return EQUAL;
   return place == ERRATIC ? CANNOT_TELL : DIFFERENT;

@@ -8,7 +8,6 @@ from typing import Any
 from fortap.compare.fields import is_through
 from fortap.compare.report import Difference
 from fortap.compare.survey import Place, survey_of
-from fortap.compare.values import differing
 from fortap.store.contents import NO_STORAGE, STEP
 from fortap.store.index import decoded
 from fortap.store.record import Record
@@ -122,12 +121,7 @@ class Effects:
             return None
         if name in self.start.contents.hidden and name not in survey.filled:
             return None
-        places = survey.places_in(record).copy()
-        if name in self.changed and name in self.before and Place.UNTOUCHED in places:
-            # A survey's fills are so large that adding to one leaves it as it is.
-            is_added_to = (places == Place.UNTOUCHED) & differing(self.before[name], record)
-            places[is_added_to] = Place.FROM_ENTRY
-        return places.reshape(record.shape, order="F")
+        return survey.places_in(record).reshape(record.shape, order="F")
 
     def _stays(self, name: str) -> bool:
         """Whether an input that the end does not show is still there, being intent(in)."""

@@ -32,7 +32,7 @@ def prelude(state: State) -> dict[str, str]:
             code = sorted("\n".join(s.code for s in scope.unit.statements) for scope in scopes)
             found[f"the finalisation of {symbol.name}"] = "\n".join(code)
     for symbol, scope, _ in state.roots:
-        for statement in symbol.initialised_in if symbol.has("procedure") else ():
+        for statement in symbol.initialised_in if symbol.has("pointer") else ():
             given = rf"[:,]{re.escape(symbol.name)}=>({NAME})(?:,|$)"
             if target := re.search(given, squeeze(statement.code)):
                 found[f"the initial target of {scope.name}::{symbol.name}"] = target[1]
