@@ -248,7 +248,7 @@ def test_an_output_that_depends_on_the_clock_is_explained(project):
 def test_random_numbers_are_named_as_the_cause(project):
     text = "subroutine s(x)\ncall random_number(x)\nend\ncall s(x); call s(x)\nend\n"
     project.capture(text, "--routine s --calls 2")
-    assert "it calls random_number, whose" in project.fortap("replay capture p.f90", 2).stdout
+    assert "call random_number, whose" in project.fortap("replay capture p.f90", 2).stdout
 
 
 def test_arguments_of_every_form_replay(project):

@@ -87,7 +87,6 @@ def test_each_dropped_zeroing_differs_although_the_memory_held_zeros(project):
         ("work = 0", "work: now depends"),
         ("flag = .false.", "flag: now depends"),
         ("fresh(1:2) = 0", "fresh: now stays unset"),
-        ("c%k = 0", "c%k: "),
         ("total = count_up(0)", "the local total of m::s"),
         ("big = 0", "the local big of m::s"),
         ("row = 0", "the local row of m::s"),
@@ -96,6 +95,8 @@ def test_each_dropped_zeroing_differs_although_the_memory_held_zeros(project):
         edited(project, line)
         output = replay(project, 1)
         assert said in output and output.count("the local") <= 1, line
+    edited(project, "c%k = 0")
+    assert "c%k: " in replay(project, 2)
     edited(project, "2*x(i)", "x(i)*2")
     assert "6 elements" in replay(project, 0)
 

@@ -4,7 +4,6 @@ import itertools
 import os
 import re
 import shlex
-import sys
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -122,17 +121,11 @@ def describe_build(libraries: Sequence[str], manifest: Manifest, folder: Path) -
     """Words to add to the link, so that captures say what the program was built from."""
     short = os.fsencode(f"{shlex.join(libraries)} --digest={manifest.digest}")
     start = "".join(f"\\{byte:03o}" for byte in short)
-    lines = [f'char fortap_link_flags[] = "{start}" " --manifest={manifest.encoded()}";']
-    # The runtime writes these words with each routine. The manifest is long, and once will do.
-    if once := sys.platform == "linux":
-        lines += [
-            "__attribute__((weak)) void __real_fortap_store_site(const char *);",
-            "void __wrap_fortap_store_site(const char *site) {",
-            "  __real_fortap_store_site(site);",
-            f"  fortap_link_flags[{len(short)}] = 0;",
-            "}",
-        ]
-    return [_compiled(lines, folder, "manifest"), *["-Wl,--wrap=fortap_store_site"] * once]
+    lines = [
+        f'const char fortap_link_flags[] = "{start}";',
+        f'const char fortap_manifest[] = " --manifest={manifest.encoded()}";',
+    ]
+    return [_compiled(lines, folder, "manifest")]
 
 
 def tie_together(

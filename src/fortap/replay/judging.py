@@ -21,6 +21,7 @@ _NEWLY_SET = f"the capture has nothing to compare them with; capture again, or {
 _FROM_UNSET = (
     f"the captured values cannot be trusted; set that memory and capture again, or {_PASSES}"
 )
+_ONE_SIDED = "only one version of the code names it; capture again, with --all-components"
 NOT_REPEATED = "the captured code itself does not give the captured result again"
 _TAINTED = "depends on memory that nothing has set"
 _WHAT = {
@@ -48,7 +49,9 @@ class _Judge:
         name, comparer, captured = each.name, self.comparer, self.captured
         is_erratic = captured and is_through(name, captured.erratic)
         is_dropped = each.is_unused and captured and name in captured.overwritten
-        if pair := comparer.layouts(name, each.expected, each.got, NOT_REPEATED * bool(is_erratic)):
+        is_one_sided = each.expected is None or each.got is None
+        reason = NOT_REPEATED if is_erratic else _ONE_SIDED * is_one_sided
+        if pair := comparer.layouts(name, each.expected, each.got, reason):
             if name in self.seen.survey.places or (captured and name in captured.places):
                 self.elements(each, pair)
             elif not comparer.values(name, pair) and is_dropped and not self.passes_unset:
@@ -127,10 +130,9 @@ def judge(
     seen: Observation,
     captured: Survey | None,
     options: Options,
-    lost: list[str],
     is_unedited: bool,
 ) -> Report:
-    """`captured` is the captured code's survey. `lost` has the overlaps that were not restored."""
+    """`captured` is the captured code's survey."""
     assert call.end
     comparer = Comparer(options, call.end, report=Report(savepoints=1))
     judging, report = _Judge(comparer, seen, captured), comparer.report
@@ -142,7 +144,7 @@ def judge(
     named = {
         found.field for found in (*report.differences, *report.doubts)
     } | report.uncompared.keys()
-    for name, detail in () if lost else aliasing(call.start, call.end, seen.plain.end):
+    for name, detail in aliasing(call.start, call.end, seen.plain.end):
         if name not in named and not is_through(name, wild):
             comparer.add(
                 name, "aliasing", detail, NOT_REPEATED * bool(captured and name in captured.erratic)
@@ -150,6 +152,8 @@ def judge(
     doubt_omissions(comparer, call.start)
     if is_unedited:
         doubted(report, NOT_REPEATED)
-    else:
-        judging.surroundings()
+        return report
+    if not captured and call.may_not_repeat:
+        doubted(report, f"the captured code may not repeat its result either; {_REPLAY_ONCE}")
+    judging.surroundings()
     return report

@@ -70,6 +70,12 @@ class Call(NamedTuple):
         return [entry["name"] for entry in objects if entry.get("role") == "argument"]
 
     @property
+    def may_not_repeat(self) -> bool:
+        """It reaches state that the capture does not hold."""
+        is_random = "random_number" in self.routine.listed("unseen")
+        return is_random or "gaps" in self.routine.site or self.modes.get("omp_team", 1) > 1
+
+    @property
     def gaps(self) -> list[str]:
         """What may explain a failure."""
         missing = self.start.missing.items()
@@ -85,7 +91,7 @@ class Call(NamedTuple):
         if "random_number" in unseen:
             unseen.remove("random_number")
             hints.append(
-                "it calls random_number, whose generator's state is not captured; "
+                "it may call random_number, whose generator's state is not captured; "
                 "pass the numbers in, or --ignore the fields that depend on them"
             )
         if names := ", ".join(unseen):

@@ -48,7 +48,7 @@ def _hold(records: Sequence[Found], patterns: Sequence[bytes]) -> Array | bool:
 
 def _changed(call: Call, name: str, after: Record) -> Array:
     contents = call.start.contents
-    return no_elements(after) | _moved(after, contents.hidden.get(name) or contents.find(name))  # type: ignore[no-any-return]
+    return no_elements(after) | _moved(after, contents.hidden.get(name) or contents.find(name))
 
 
 def _may_be_new(call: Call, output: Output, name: str) -> bool:

@@ -102,8 +102,8 @@ class Trial:
         seen, captured, is_unedited = self._observe(stage)
         results = []
         for rank, (call, each) in enumerate(zip(stage.group, seen, strict=True)):
-            survey, lost = captured[rank] if captured else None, stage.scripts[rank].lost
-            report = judge(call, each, survey, self.options, lost, is_unedited)
+            survey = captured[rank] if captured else None
+            report = judge(call, each, survey, self.options, is_unedited)
             result = Result(
                 call, report, restores=each.plain.seconds("restored"), survey=survey or each.survey
             )
@@ -127,7 +127,7 @@ class Trial:
         notes, report, rank = [], result.report, stage.group.index(result.call)
         unrepeated = [d.field for d in report.doubts if d.field and d.reason == NOT_REPEATED]
         tainted = _fields_with(Place.FROM_UNSET, seen.survey, report)
-        if self.with_locals and (tainted or (unrepeated and not result.call.gaps)):
+        if self.with_locals and (tainted or unrepeated):
             notes += unset_locals(self.with_locals, stage, rank, tainted + unrepeated)
         if tainted and not notes:
             notes.append(
@@ -135,7 +135,7 @@ class Trial:
                 if self.with_locals
                 else "a replay from the sources names any local that is read while unset"
             )
-        return notes + (result.call.gaps if unrepeated else [])
+        return notes or (result.call.gaps if unrepeated else [])
 
     def _perturb(self, stage: Stage, outputs: list[Output]) -> list[str]:
         """Returns notes."""

@@ -11,7 +11,7 @@ from fortap import cache
 from fortap.errors import FortapError, Location
 from fortap.rewrite.changes import Changes
 from fortap.rewrite.edits import Edit
-from fortap.rewrite.render import _span_in
+from fortap.rewrite.render import span_in
 from fortap.source.file import SourceFile
 from fortap.source.preprocess import NAME, final_macros, macro_definitions
 
@@ -35,7 +35,7 @@ def _replaced_lines(source: SourceFile, edits: Iterable[Edit]) -> Iterator[str]:
     for edit in edits:
         if (line := edit.place.line) is not None:
             original = edit.place.inclusion.lines[edit.place.number - 1]
-            if _span_in(original, source.listing.lines[line], edit) is None:
+            if span_in(original, source.listing.lines[line], edit) is None:
                 yield _original(source, line)
 
 

@@ -111,11 +111,11 @@ class _Writer:
         index = edits[0].place.line
         assert index is not None
         seen, original = self.source.listing.lines[index], inclusion.lines[number - 1]
-        spans = [_span_in(original, seen, edit) for edit in edits]
+        spans = [span_in(original, seen, edit) for edit in edits]
         text, following, protect = original, number + 1, inclusion.by_statement
         if None in spans:  # a macro hides it, so its expansion takes the place of the line
             text, following, protect = seen, self._next_visible(index), True
-            spans = [_span_in(seen, seen, edit) for edit in edits]
+            spans = [span_in(seen, seen, edit) for edit in edits]
         growth = max(len(seen.rstrip()) - len(text.rstrip()), 0)
         if self.form.fixed:
             text = text[: fixed_columns(text, self.form.width)[1]]
@@ -187,7 +187,7 @@ def _margin(line: str, column: int, form: Form) -> str:
     return ("!$ " if conditional else "").ljust(column)
 
 
-def _span_in(original: str, seen: str, edit: Edit) -> tuple[int, int] | None:
+def span_in(original: str, seen: str, edit: Edit) -> tuple[int, int] | None:
     """The columns of an edit in the line as the user wrote it, if macros leave them visible."""
     start = edit.place.column
     end = start if isinstance(edit, Insert) else len(seen) if edit.end is None else edit.end

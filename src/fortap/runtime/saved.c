@@ -84,6 +84,7 @@ __attribute__((noinline)) static bool next_visit(int64_t id, bool at_end) {
     if (!scope || at_end != (fortap_table_find(&frame->saved, (uint64_t)id) != NULL)) continue;
     if (!at_end && !fortap_replaying) fortap_store_begin_more(frame);
     fortap_walk_begin(at_end ? FORTAP_HOLD : fortap_replaying ? FORTAP_IDLE : FORTAP_RECORD, scope->selection);
+    if (!at_end) fortap_walk_for(frame, true);
     return true;
   }
   visiting = false;

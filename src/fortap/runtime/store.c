@@ -249,14 +249,19 @@ void fortap_store_set_rank(int64_t rank) {
 }
 
 /* What `fortap replay` needs to build the routine again. The launcher defines the flags. */
-__attribute__((weak)) extern const char fortap_link_flags[];
+__attribute__((weak)) extern const char fortap_link_flags[], fortap_manifest[];
 
 void fortap_store_site(const char *site) {
   open_store();
   if (stopped || forked) return;
   fortap_text *line = fortap_files_start_line(&files, "");
   fortap_text_quoted(line, "{\"routine\":", fortap_string_of(site));
-  fortap_text_quoted(line, ",\"libs\":", fortap_string_of(fortap_link_flags ? fortap_link_flags : ""));
+  static int lines; /* the manifest is long, and once will do */
+  fortap_text libs = {0};
+  fortap_text_add(&libs, fortap_link_flags ? fortap_link_flags : "");
+  fortap_text_add(&libs, fortap_manifest && !lines++ ? fortap_manifest : "");
+  fortap_text_quoted(line, ",\"libs\":", (fortap_string){libs.bytes, libs.length});
+  free(libs.bytes);
   fortap_text_quoted(line, ",\"program\":", fortap_string_of(fortap_program_identity()));
   fortap_text_number(line, ",\"mpi_size\":", fortap_mpi_size());
   fortap_text_add(line, "}");
