@@ -149,7 +149,7 @@ def _holds(host: Block, block: Block) -> bool:
     return is_akin and block.size <= host.size and all(map(host.has_element_at, ends))
 
 
-def _link_cluster(cluster: list[Block], links: dict[Block, Link], lost: list[str]) -> None:
+def _link_cluster(cluster: list[Block], links: dict[Block, Link]) -> None:
     fixed = [block for block in cluster if not block.is_movable]
     hosts, loose = [block for block in fixed if block.can_host], []
     movable = (block for block in cluster if block.is_movable)
@@ -159,15 +159,6 @@ def _link_cluster(cluster: list[Block], links: dict[Block, Link], lost: list[str
         if host and section:
             links[block] = Link(host, block.low - host.address, section)
             continue
-        if host or (
-            block.strides is None
-            and not block.is_object
-            and any(
-                f.strides is None and f.low < block.high and block.low < f.high
-                for f in fixed[:_MOST_HOSTS]
-            )
-        ):
-            lost.append(block.name)
         loose += [block] if section else []
         hosts += [block] if block.strides is None else []
     kinds: dict[str, list[Block]] = {}
@@ -183,16 +174,15 @@ def _link_cluster(cluster: list[Block], links: dict[Block, Link], lost: list[str
                 links[block] = Link(region, block.low - low, section)
 
 
-def find_links(blocks: Sequence[Block]) -> tuple[dict[Block, Link], list[str]]:
-    """Where each block that shares memory goes, and the names of those that cannot."""
+def find_links(blocks: Sequence[Block]) -> dict[Block, Link]:
+    """Where each block that shares memory goes."""
     links: dict[Block, Link] = {}
-    lost: list[str] = []
     for is_object in (True, False):
         alike = [b for b in blocks if b.is_object == is_object and b.high > b.low and all(b.shape)]
         for cluster in _overlapping(alike):
             if any(block.is_movable for block in cluster):
-                _link_cluster(cluster, links, lost)
-    return links, lost
+                _link_cluster(cluster, links)
+    return links
 
 
 def _storage(block: Block | Region, links: dict[Block, Link]) -> Block | Region:
@@ -236,7 +226,7 @@ def _may_stand_for(alias: Block, storage: Block | Region, other: Block) -> bool:
 
 def unrestored(blocks: Sequence[Block], matters: Callable[[Block], bool]) -> tuple[str, str] | None:
     """Two fields that shared memory and cannot in a replay, and of which one matters."""
-    links = find_links(blocks)[0]
+    links = find_links(blocks)
     for is_object in (True, False):
         alike = [b for b in blocks if b.is_object == is_object and b.high > b.low and all(b.shape)]
         for cluster in _overlapping(alike):

@@ -23,7 +23,6 @@ Offsets = Callable[[Entry], int]  # where an entry's bytes are in the data file
 
 class Script(NamedTuple):
     text: str
-    lost: list[str]  # fields whose overlap with others cannot be restored
     shared: set[str]  # fields whose memory belongs to another field too
 
 
@@ -68,7 +67,7 @@ def _line(
     )
 
 
-def _inputs(call: Call, offsets: Offsets) -> tuple[list[str], list[str], set[str]]:
+def _inputs(call: Call, offsets: Offsets) -> tuple[list[str], set[str]]:
     entries = [
         (phase, entry)
         for phase, line in enumerate(call.start.entries)
@@ -76,7 +75,7 @@ def _inputs(call: Call, offsets: Offsets) -> tuple[list[str], list[str], set[str
         if entry.get("missing") != "excluded"
     ]
     blocks = blocks_of(entries)
-    links, lost = find_links(list(blocks.values()))
+    links = find_links(list(blocks.values()))
     fenced = fence([blocks[n] for n in call.routine.listed("open_ended") if n in blocks], links)
     hosts = {link.host for link in links.values()}
     regions = sorted(host for host in hosts if isinstance(host, Region))
@@ -100,7 +99,7 @@ def _inputs(call: Call, offsets: Offsets) -> tuple[list[str], list[str], set[str
         f"#memory{n} memory {'fenced' if r in fenced else '-'} - - {r.size} 0 0 0 1 -1 0 -1"
         for n, r in enumerate(regions)
     ]
-    return lines, lost, sharing(list(blocks.values()))
+    return lines, sharing(list(blocks.values()))
 
 
 def _outputs(start: Savepoint, end: Savepoint, offsets: Offsets, expected: Expected) -> list[str]:
@@ -130,7 +129,7 @@ def script_for(
     verifies = expected is not None
     routine = call.routine
     try:
-        inputs, lost, shared = _inputs(call, offsets)
+        inputs, shared = _inputs(call, offsets)
         header = f"{routine.site['symbol']} {routine.name} {data_name} {routine.needs_mpi:d}"
         lines = [f"{header} {bool(call.finalisable):d} {verifies:d}", str(len(inputs)), *inputs]
         if expected and call.end:
@@ -138,4 +137,4 @@ def script_for(
             lines += [str(len(outputs)), *outputs]
     except (KeyError, TypeError, ValueError):
         raise call.start.index.malformed() from None
-    return Script("\n".join(lines) + "\n", lost, shared)
+    return Script("\n".join(lines) + "\n", shared)
