@@ -125,8 +125,8 @@ class Sources:
             if is_declaration and scopes and not (definition or interfaces):
                 local[routine] |= {name for name, _, _ in _entities(code)}
                 self.typed[routine] |= local[routine]
-            # A component or a binding may have the name of a local.
-            names = set(NAME.findall(code)) - local[routine] | set(re.findall(r"%\s*(\w+)", code))
+            # A component or a binding keeps its %, as a local or a routine may have its name.
+            names = set(re.findall(r"%?\b[a-z]\w*", re.sub(r"%\s+", "%", code))) - local[routine]
 
             def add(kind, owner, low=0, high=None, at=(path, start, code, lines)):
                 part = at[2][low:high]
@@ -157,9 +157,10 @@ class Sources:
             elif is_declaration:
                 if routine and not definition:
                     add("declaration", routine)
+                components = {name for name, _, _ in _entities(code) if definition}
                 for name, low, high in _entities(code):
                     owner = definition or (routine if scopes else name)
-                    self.mentions[owner] |= names
+                    self.mentions[owner] |= names - components
                     if low is not None:
                         add("default" if definition else "value", owner, low, high)
             elif re.match(r"program\s", code):
@@ -177,9 +178,13 @@ class Sources:
             for local, remote in re.findall(r"(\w+)\s*=>\s*(\w+)", code):
                 self.mentions[local].add(remote)
         elif re.match(r"final|generic.*\(", code):
-            self.mentions[MAIN] |= names
-        elif found := re.search(r"(\w+)\s*=>(.*)", code):
-            self.mentions[found[1]] |= set(NAME.findall(found[2]))
+            self.mentions[MAIN] |= names | {f"%{name}" for name in names}
+        else:
+            bindings = {f"%{name}" for name in names} if code.startswith("generic") else set()
+            for name in names:
+                self.mentions[f"%{name}"] |= names | bindings
+            if found := re.search(r"(\w+)\s*=>(.*)", code):
+                self.mentions[found[1]] |= set(NAME.findall(found[2]))
 
 
 def _entities(code: str):
