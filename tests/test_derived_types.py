@@ -469,3 +469,36 @@ def test_what_cannot_be_captured_is_named(project):
     assert before.missing == {"v%handle": "a C pointer", "v%hook": "unassociated"}
     plan = project.fortap("plan p.f90 --routine s").stdout
     assert "left out: a C pointer" in plan and "open units" in plan and "v%hook stands for" in plan
+
+
+def test_a_wild_polymorphic_pointer_in_an_array_of_objects_does_not_hang(project):
+    text = """
+        module m
+          type, abstract :: shape
+          end type
+          type, extends(shape) :: box
+            integer :: n
+          end type
+          type slot
+            class(shape), pointer :: p
+          end type
+          type grid
+            type(slot) :: slots(3)
+          end type
+          type(grid), allocatable :: grids(:)
+        contains
+          subroutine s(k)
+            k = size(grids)
+          end subroutine
+        end module
+        use m
+        use iso_c_binding
+        type(grid), target :: junk
+        integer(8), pointer :: words(:)
+        call c_f_pointer(c_loc(junk), words, [storage_size(junk)/64])
+        words = 24
+        allocate (grids(1), source=junk)
+        call s(k)
+        end
+    """
+    assert project.capture(text, "--routine s --all-components").savepoint("s_out")["k"] == 1

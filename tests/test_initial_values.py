@@ -11,6 +11,7 @@ TEXT = """
       end type
       type(options) :: chosen
       real :: g = 2*g0, offset, dt = 0.0, scale = 1.5, table(3) = 1, whole(2) = 3
+      real :: masked(2) = 4, bumped = 6
       integer :: steps = 0
     contains
       subroutine s(x, given)
@@ -18,6 +19,7 @@ TEXT = """
         common /c/ h
         steps = steps + 1
         x = g + offset + dt + scale + sum(table) + sum(whole) + h + chosen%rate + given%lapse
+        x = x + sum(masked) + bumped
       end subroutine
     end module
     block data
@@ -28,6 +30,8 @@ TEXT = """
     type(options), allocatable :: given
     allocate (given)
     dt = 60; scale = scale*2; table(2) = 5; whole = 8
+    where ([.true., .false.]) masked = 9
+    t = bumped + 1; bumped = t
     call s(x, given); call s(x, given)
     end
 """
@@ -44,6 +48,8 @@ def test_each_way_to_give_an_initial_value(project):
         ("steps = 0", "steps = 7", 2, "steps: its initial value"),
         ("scale = 1.5", "scale = 3.0", 2, "scale: its initial value"),
         ("table(3) = 1", "table(3) = 2", 2, "table: its initial value"),
+        ("masked(2) = 4", "masked(2) = 5", 2, "masked: its initial value"),
+        ("bumped = 6", "bumped = 7", 2, "bumped: its initial value"),
         ("dt = 0.0", "dt = -1", 0, "equal"),
         ("whole(2) = 3", "whole(2) = 4", 0, "equal"),
         ("2*g0", "g0 + g0", 0, "equal"),

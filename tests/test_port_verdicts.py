@@ -374,3 +374,29 @@ def test_a_capture_of_an_older_format(version, routine, output):
     call.check(lambda: dict(call.end))
     with pytest.raises(Mismatch, match=f"{output}: "):
         call.check(lambda: {name: call.end[name] for name in call.end if name != output})
+
+
+def test_data_that_is_changed_before_its_pointer_moves_on(project):
+    text = """
+        module m
+          real, pointer :: f(:), old(:)
+        contains
+          subroutine s()
+            f(1) = 7
+            allocate (f(2)); f = 2
+          end subroutine
+        end module
+        use m
+        allocate (f(3), source=1.); old => f
+        call s()
+        end
+    """
+    project.capture(text, "--routine s")
+
+    def port(f, first):
+        f[0] = first
+        return {"f": np.full(2, 2, np.float32)}
+
+    testing.check(project.path / "capture", "s", port, first=7)
+    with pytest.raises(testing.Mismatch, match="f@former"):
+        testing.check(project.path / "capture", "s", port, first=1)

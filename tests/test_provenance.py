@@ -8,7 +8,7 @@ from conftest import FC
 
 from fortap.replay.kernel import built_kernel
 from fortap.replay.recorded import recorded_calls
-from fortap.store.origin import program_digest
+from fortap.store.origin import have_same_code
 
 FILES = {
     "include/rate.h": "#define RATE 3\n",
@@ -88,24 +88,23 @@ def test_a_link_describes_the_objects_that_it_was_given(model):
     def capture():
         model.sh(["make", f"FC=fortap fc {FC}"])
         model.sh("./model")
-        return program_digest(model.open())
+        return model.open().indexes[0]
 
     model.write("Makefile", MAKEFILE.encode())
     model.write("fortap.toml", 'routine = ["e", "f"]\n')
     first = capture()
-    assert first and kernel_of(model).as_captured
+    assert have_same_code(first, capture()) and kernel_of(model).as_captured
     assert b"".join(model.open().indexes[0].routines).count(b"--manifest") == 1
     model.write("src/g.F90", FILES["src/g.F90"].replace("x*RATE", "2*x*RATE").encode())
     assert not kernel_of(model).as_captured
-    assert capture() != first and kernel_of(model).as_captured
+    assert not have_same_code(capture(), first) and kernel_of(model).as_captured
     # The Makefile does not know that g.o depends on the module.
     model.write("src/kinds.f90", FILES["src/kinds.f90"].replace("2", "3").encode())
-    assert capture() != first and not kernel_of(model).as_captured
+    assert not have_same_code(capture(), first) and not kernel_of(model).as_captured
 
 
 def test_a_capture_that_does_not_say_is_never_taken_for_unedited(project, monkeypatch):
     monkeypatch.chdir(project.path)
     project.build("subroutine f(x)\nx = 2\nend\ncall f(x)\nend\n", "--routine f")
     project.sh("./program")
-    assert program_digest(project.open()) is None
     assert not kernel_of(project, "p.f90").as_captured

@@ -326,3 +326,69 @@ def test_a_survey_finds_any_pattern_of_set_elements(project, seed):
         for field, unset in [(name, Place.UNTOUCHED), (f"new_{name}", Place.NEVER_SET)]:
             places = survey.places_in(store.savepoint("s_out").record(field))
             assert places.tolist() == np.where(masks[kind], Place.SET, unset).tolist(), field
+
+
+def test_a_replay_that_lacked_its_files_does_not_spoil_later_verdicts(project):
+    text = """
+        subroutine s(x)
+          logical there
+          inquire (file='p.f90', exist=there)
+          x = merge(1, 2, there)
+        end
+        call s(x)
+        end
+    """
+    project.capture(text, "--routine s")
+    replay(project, 2)
+    replay(project, 0, "--cwd .")
+    edited(project, "merge(1", "merge(3", text)
+    replay(project, 1, "--cwd .")
+
+
+def test_short_strings_and_subnormal_results_are_no_stale_addresses(project):
+    text = """
+        subroutine s(word, x)
+          character(:), allocatable :: word
+          real(8) x
+          word = 'upper'; x = exp(x - 715)
+        end
+    """
+    main = "use m\ncharacter(:), allocatable :: word\nreal(8) :: x = 0\ncall s(word, x)\nend\n"
+    for store, code in [("a", text), ("b", text.replace("upp", "low").replace("715", "716"))]:
+        project.write("p.f90", f"module m\ncontains\n{code}\nend\n{main}")
+        project.fortap(f"run p.f90 --routine s --no-survey -o {store}")
+    assert [d["field"] for d in project.json("diff a b", status=1)["differences"]] == ["word", "x"]
+
+
+def test_replay_and_kernels_see_what_becomes_of_pointers(project):
+    text = """
+        module m
+          real, pointer :: a(:), b(:), now(:), owner(:), alias(:), g(:), kept(:)
+        contains
+          subroutine s()
+            now => a
+            a = b
+            deallocate (owner); nullify (alias)
+            allocate (g(2)); g = 0
+          end subroutine
+        end module
+        use m
+        allocate (a(2), b(2), owner(2), g(2), source=1.)
+        alias => owner; kept => g; now => null()
+        call s()
+        end
+    """
+    project.replayed(text, "--routine s")
+    project.fortap("extract capture p.f90 -o kernel")
+    extracted = (source := project.path / "kernel/src/p.f90").read_text()
+    for old, new, status in [
+        ("a = b", "a = +b", 0),
+        ("now => a", "now => b", 1),
+        ("; nullify (alias)", "; if (size(alias) < 0) stop", 1),
+        ("allocate (g(2)); g = 0", "g = 7; allocate (g(2)); g = 0", 1),
+    ]:
+        edited(project, old, new, text)
+        replay(project, status)
+        source.write_text(extracted.replace(old, new))
+        project.sh("make -j2 -C kernel")
+        project.sh("sh kernel/check.sh", status)

@@ -5,14 +5,23 @@ in a work array or in padding, unless something shows that the program set it.
 """
 
 import contextlib
+import functools
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from fortap.compare.fields import WILD, Comparer, Options, are_alike, is_through
+from fortap.compare.fields import (
+    FORMER,
+    WILD,
+    Comparer,
+    Options,
+    are_alike,
+    changed,
+    is_through,
+    on_entry,
+)
 from fortap.compare.omissions import doubt_omissions
 from fortap.compare.report import Report
 from fortap.compare.survey import LOST, Place, Survey, survey_of
@@ -67,6 +76,7 @@ def _records(comparer: Comparer, pair: Pair) -> Iterator[tuple[str, tuple[Record
     with _readable(comparer):
         a, b = (side.contents for side in pair)
         wild = {name for side in (a, b) for name, why in side.missing.items() if why == WILD}
+        known_set = functools.cache(lambda: _known_set(pair, wild))
         for full_name in dict.fromkeys([*a.full_names, *b.full_names]):
             x, y = a.find(full_name), b.find(full_name)
             name = (a if x else b).shown(full_name)
@@ -77,16 +87,17 @@ def _records(comparer: Comparer, pair: Pair) -> Iterator[tuple[str, tuple[Record
                 is_certain = y == WILD and x != WILD and not comparer.at.is_start
                 is_empty = not any(isinstance(side, Record) and side.nbytes for side in (x, y))
                 if is_certain or not (is_empty or comparer.options.ignore_unset):
-                    was_wild = _was_wild(pair, name)
-                    comparer.layouts(name, x, y, reason * (was_wild or not is_certain))
+                    comparer.layouts(
+                        name, x, y, reason * (not is_certain or name not in known_set())
+                    )
             elif not is_through(name, wild) and (records := comparer.layouts(name, x, y)):
                 yield name, records
 
 
-def _was_wild(ends: Pair, name: str) -> bool:
-    """Unless the first run is known to set it."""
-    survey = survey_of(ends[0])
-    return not survey or name in survey.wild or have_same_code(*(side.index for side in ends))
+def _known_set(ends: Pair, pointers: set[str]) -> set[str]:
+    """Those that the first run sets, if the second has other code."""
+    survey = None if have_same_code(*(side.index for side in ends)) else survey_of(ends[0])
+    return pointers - survey.wild if survey else set()
 
 
 def compare_pair(pair: Pair, options: Options) -> Report:
@@ -125,18 +136,18 @@ def _stale(pair: Pair, of: _Field) -> tuple[Array, Array]:
 class _Call:
     starts: Pair
     ends: Pair
-    on_entry: Comparer
-    on_exit: Comparer
+    at_start: Comparer
+    at_end: Comparer
     inputs: dict[str, _Field]
     outputs: dict[str, _Field]
     #: For each output, the elements that differ and that neither run is known to have set.
     inherited: dict[str, Array] = field(default_factory=dict)
 
-    @cached_property
+    @functools.cached_property
     def is_same_code(self) -> bool:
         return have_same_code(self.ends[0].index, self.ends[1].index)
 
-    @cached_property
+    @functools.cached_property
     def surveys(self) -> tuple[Survey | None, Survey | None]:
         return survey_of(self.ends[0]), survey_of(self.ends[1])
 
@@ -148,13 +159,8 @@ class _Call:
 
     def unchanged(self, of: _Field) -> Array:
         """The elements that are as on entry, in both runs."""
-        unchanged = ~no_elements(of.pair[0])
-        for start, after in zip(self.starts, of.pair, strict=True):
-            before = start.contents.hidden.get(of.name) or start.contents.find(of.name)
-            if not isinstance(before, Record) or not are_alike(before, after):
-                return no_elements(after)
-            unchanged &= ~differing(before, after)
-        return unchanged
+        a, b = (changed(on_entry(s, of.name), r) for s, r in zip(self.starts, of.pair, strict=True))
+        return ~a & ~b
 
     def places(self, side: int, record: Record) -> Array | None:
         survey = self.surveys[side] or (self.surveys[1 - side] if self.is_same_code else None)
@@ -162,7 +168,7 @@ class _Call:
 
     def is_new(self, name: str) -> bool:
         """Whether the call may have obtained its memory."""
-        before, after = _entry(self.starts[0], name), _entry(self.ends[0], name)
+        before, after = _entry(self.starts[0], name.replace(FORMER, "")), _entry(self.ends[0], name)
         is_hidden = name in self.starts[0].contents.hidden
         return not is_hidden and before.get("address") != after.get("address")
 
@@ -177,12 +183,12 @@ class _Call:
                     lost &= second.places[name] >= Place.NEVER_SET
                 if name in self.outputs:
                     lost &= ~self.outputs[name].differs
-                if self.on_exit.wants(name) and not self.on_exit.options.ignore_unset:
-                    self.on_exit.unset(name, x, lost, "only the first run sets it")
+                if self.at_end.wants(name) and not self.at_end.options.ignore_unset:
+                    self.at_end.unset(name, x, lost, "only the first run sets it")
 
     def judge_output(self, of: _Field) -> None:
         """Of the elements that the call produced."""
-        comparer, rest = self.on_exit, of.differs.copy()
+        comparer, rest = self.at_end, of.differs.copy()
 
         def take(among: Array) -> Array:
             taken: Array = rest & among
@@ -203,16 +209,19 @@ class _Call:
             comparer.discount(take(surely_stale))
             self.settle(comparer, of, take(maybe_stale | self.is_same_code), _UNKNOWN)
         self.inherited[of.name] = take(inherited)
-        self.settle(comparer, of, take(surely_stale), _GARBAGE)  # a copy of an input's padding
+        self.settle(
+            comparer, of, take(surely_stale & bool(self.inputs)), _GARBAGE
+        )  # copied padding
         comparer.values(of.name, of.pair, rest)
 
     def judge_input(self, of: _Field, has_effect: bool) -> bool:
         """True if the program is taken to have set the elements that differ."""
-        comparer, entry = self.on_entry, _entry(self.starts[0], of.name)
+        comparer, entry = self.at_start, _entry(self.starts[0], of.name)
         after = self.ends[0].contents.find(of.name)
         harmless = _stale(self.starts, of)[0]
         is_unread = all(survey and of.name in survey.overwritten for survey in self.surveys)
-        is_static = "image" in entry  # it starts the same in every run
+        # Static memory starts the same in every run, but assigning an object copies its garbage.
+        is_static = "image" in entry and not ("%" in of.name and self.is_same_code)
         if are_alike(of.pair[0], after) and (is_unread or not (has_effect or is_static)):
             left = self.inherited.get(of.name)
             harmless |= True if left is None else ~left
@@ -221,15 +230,15 @@ class _Call:
             return False
         comparer.discount(of.differs & harmless)
         is_constant = after is None and not of.pair[0].shape and entry.get("role") == "argument"
-        has_outputs = bool(self.on_exit.report.fields)
-        if is_static or is_constant or not has_outputs or (has_effect and not is_unread):
+        is_probe = not self.at_end.report.fields and not self.is_same_code
+        if is_static or is_constant or is_probe or (has_effect and not is_unread):
             return comparer.values(of.name, of.pair, of.differs & ~harmless)
         self.settle(comparer, of, of.differs & ~harmless, NO_EFFECT)
         return False
 
     def judge_inherited(self, of: _Field, meant: set[str]) -> None:
         """`meant` has the inputs that are known to differ."""
-        comparer, among = self.on_exit, self.inherited[of.name]
+        comparer, among = self.at_end, self.inherited[of.name]
         stale = among & _stale(self.ends, of)[0]
         if of.name in meant:
             comparer.values(of.name, of.pair, among & ~stale)
@@ -243,7 +252,7 @@ class _Call:
         self.judge_places()
         for output in self.outputs.values():
             self.judge_output(output)
-        has_effect = bool(self.on_exit.report.differences)
+        has_effect = bool(self.at_end.report.differences)
         meant = {name for name, of in self.inputs.items() if self.judge_input(of, has_effect)}
         for output in self.outputs.values():
             self.judge_inherited(output, meant)
@@ -253,9 +262,9 @@ def compare_call(starts: Pair, ends: Pair | None, options: Options) -> list[Repo
     """A report for the start, and one for the end if there is one."""
     if not ends or any(side.problems for side in (*starts, *ends)):
         return [compare_pair(pair, options) for pair in (starts, ends) if pair]
-    on_entry, on_exit = _begin(starts, options), _begin(ends, options)
-    inputs, outputs = _differing_fields(on_entry, starts), _differing_fields(on_exit, ends)
-    with _readable(on_exit):
-        _Call(starts, ends, on_entry, on_exit, inputs, outputs).judge()
-    doubt_omissions(on_exit, starts[0])
-    return [on_entry.report, on_exit.report]
+    at_start, at_end = _begin(starts, options), _begin(ends, options)
+    inputs, outputs = _differing_fields(at_start, starts), _differing_fields(at_end, ends)
+    with _readable(at_end):
+        _Call(starts, ends, at_start, at_end, inputs, outputs).judge()
+    doubt_omissions(at_end, starts[0])
+    return [at_start.report, at_end.report]

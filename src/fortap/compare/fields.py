@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from fortap.compare.report import Difference, Report
-from fortap.compare.values import Tolerance, compare
+from fortap.compare.values import Tolerance, compare, differing, no_elements
 from fortap.errors import FortapError, counted, suggestion
 from fortap.store.contents import NO_STORAGE, STEP, Found, Structure
 from fortap.store.forms import for_serialbox
@@ -18,6 +18,7 @@ from fortap.store.savepoint import Savepoint
 from fortap.store.values import Array
 
 WILD = "unreadable"  # why a pointer that was never set has no data
+FORMER = "@former"  # after a pointer's name: its target on entry, once it points elsewhere
 
 
 @dataclass(frozen=True)
@@ -54,6 +55,20 @@ def is_through(name: str, pointers: Collection[str]) -> bool:
     return bool(pointers) and (
         name in pointers or any(name[: step.start()] in pointers for step in STEP.finditer(name))
     )
+
+
+def on_entry(start: Savepoint, name: str) -> Found:
+    """What a field of a call's end held at its start, even if it is intent(out)."""
+    contents, name = start.contents, name.replace(FORMER, "")
+    return contents.hidden.get(contents.shown(name)) or contents.find(name)
+
+
+def changed(before: Found, after: Record) -> Array:
+    """Marks the elements that differ; all, if they cannot be paired."""
+    if not isinstance(before, Record) or not are_alike(before, after):
+        return ~no_elements(after)
+    is_same = before.crc == after.crc is not None or not after.nbytes
+    return no_elements(after) if is_same else differing(before, after)
 
 
 def are_alike(a: Found, b: Found) -> bool:

@@ -62,12 +62,10 @@ class Survey:
         found = self.places.get(record.name)
         return found if found is not None and len(found) == count else np.zeros(count, np.uint8)
 
-    def unset(self, name: str) -> "Array | None":
-        """Marks the elements, in column-major order, that the call does not set."""
-        if (places := self.places.get(name)) is None:
-            return None
-        unset: Array = (places == Place.UNTOUCHED) | (places == Place.NEVER_SET)
-        return unset if unset.any() else None
+    @property
+    def repeats(self) -> bool:
+        """If not, the replay may only have lacked something, such as its files."""
+        return not self.erratic and not any(Place.ERRATIC in each for each in self.places.values())
 
 
 _NAME_SETS = ("filled", "overwritten", "wild", "erratic")
@@ -90,7 +88,7 @@ def _lines_of(index: Index) -> dict[bytes, bytes]:
         with contextlib.suppress(OSError), open(_path(index), "rb") as file:
             for line in map(bytes.rstrip, file):
                 if line[-9:] == b" %08x" % crc32.iscsi(line[:-9]):
-                    _lines[index].setdefault(line.partition(b",")[0], line)
+                    _lines[index][line.partition(b",")[0]] = line
     return _lines[index]
 
 
@@ -112,27 +110,29 @@ def survey_of(end: Savepoint) -> Survey | None:
         return None
     entry = end.index.parse(line)
     try:
+        names: dict[str, Any] = {key: frozenset(entry[key]) for key in _NAME_SETS}
         return Survey(
             {name: _places(end, name, packed) for name, packed in entry["places"].items()},
             printed=entry["printed"],
-            failure=entry["failure"],
-            **{key: frozenset(entry[key]) for key in _NAME_SETS},
+            **names,
         )
     except (AttributeError, KeyError, TypeError, ValueError, zlib.error):
         return None
 
 
 def keep_survey(end: Savepoint, survey: Survey) -> None:
-    """Does nothing to a capture that cannot be written."""
+    """Does nothing to a capture that cannot be written. A survey that failed tells nothing."""
     entry: dict[str, Any] = {"survey": _key(end), "printed": survey.printed}
     entry |= {key: sorted(getattr(survey, key)) for key in _NAME_SETS}
-    entry["failure"] = survey.failure
     entry["places"] = {
         name: base64.b64encode(zlib.compress(places.data, 1)).decode()
         for name, places in survey.places.items()
     }
     line = line_of(entry)
-    _lines_of(end.index)[line.partition(b",")[0]] = line
+    known, key = _lines_of(end.index), line.partition(b",")[0]
+    if survey.failure or known.get(key) == line:
+        return
+    known[key] = line
     with contextlib.suppress(OSError):
         file = os.open(_path(end.index), os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o666)
         try:

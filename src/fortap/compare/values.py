@@ -147,9 +147,8 @@ def like_addresses(record: Record, address: int) -> Array:
     1 << 47, and glibc's free lists hold those addresses shifted by 12 bits.
     """
     lowest = 0x5500 << 32 if record.type in ("integer", "logical") else 1 << 32
-    skip = address % 8
-    data = np.zeros(-(-(skip + record.nbytes) // 8) * 8, np.uint8)
-    data[skip : skip + record.nbytes] = np.frombuffer(record.read(), np.uint8)
-    numbers = words(record, data, 8)
-    in_bytes = np.repeat((lowest <= numbers) & (numbers < 1 << 47), 8)[skip : skip + record.nbytes]
+    data, skip = np.frombuffer(record.read(), np.uint8), -address % 8
+    whole = data[skip : skip + max(len(data) - skip, 0) // 8 * 8]
+    numbers, in_bytes = words(record, whole, 8), np.zeros(len(data), bool)
+    in_bytes[skip : skip + len(whole)] = np.repeat((lowest <= numbers) & (numbers < 1 << 47), 8)
     return np.asarray(in_bytes.reshape(-1, record.size).any(axis=1))

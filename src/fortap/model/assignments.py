@@ -1,5 +1,6 @@
 """Whether anything in a program assigns a variable, and whether its old value then survives."""
 
+import functools
 import re
 from collections.abc import Iterator
 from typing import Literal
@@ -26,18 +27,22 @@ def _in_statements(scope: Scope, path: list[str], is_array: bool) -> set[Assignm
     """Of a scope that may assign it. A READ, or a callee that cannot be seen, replaces a scalar."""
     found: set[Assignment] = set()
     mention = re.compile(rf"(?<![\w%]){path[0]}(?![\w$])")
+    may_be_read = is_masked = False
     for statement in scope.unit.statements:
+        if statement.index < scope.first_executable.index:
+            continue
         flat = flatten(code := squeeze(statement.code))
         start = condition.end() if (condition := re.match(r"(?:if|where)\(_*\)", flat)) else 0
+        is_masked |= bool(re.match(rf"(?:{NAME}:)?where\(", flat)) and is_array
+        mentions = len(mention.findall(code))
         if is_assignment(flat[start:]) and mention.match(flat[start:]):
             target = flat[start:].partition("=")[0]
-            steps = re.findall(NAME, target.replace("(_", "("))
+            steps, mentions = re.findall(NAME, target.replace("(_", "(")), mentions - 1
             if steps == path[: len(steps)]:
-                is_part = is_array and re.search(
-                    r"\((?![:,]+\))", code[start : start + len(target)]
-                )
-                keeps = is_part or len(mention.findall(code)) > 1
+                is_part = re.search(r"\((?![:,]+\))", code[start : start + len(target)])
+                keeps = is_part or is_masked or mentions or may_be_read
                 found.add("updated" if keeps else "replaced")
+        may_be_read |= bool(mentions)
     return found or ({"updated"} if is_array else {"replaced"}) if len(path) == 1 else found
 
 
@@ -48,6 +53,7 @@ def _files_mentioning(program: Program, name: str) -> Iterator[str]:
             yield summary.path
 
 
+@functools.cache  # each call of a capture asks again
 def how_assigned(program: Program, stored_name: str, is_array: bool) -> Assignment:
     """`stored_name` is as in a capture: `module::variable%component`."""
     owner, _, designator = stored_name.rpartition("::")

@@ -4,6 +4,7 @@ import sys
 from collections.abc import Collection
 from typing import NamedTuple
 
+from fortap.compare.fields import on_entry
 from fortap.replay.recorded import Call
 from fortap.store.record import Record
 from fortap.store.savepoint import Savepoint
@@ -13,11 +14,8 @@ _INTEGER = 101  # a larger one, taken for a size, could exhaust the memory
 
 def inputs_of(start: Savepoint) -> dict[str, Record]:
     """All data on entry, intent(out) too, by the names that a script uses."""
-    contents = start.contents
     names = (entry["name"].lstrip(":") for line in start.entries for entry in line)
-    found = {
-        name: contents.hidden.get(contents.shown(name)) or contents.find(name) for name in names
-    }
+    found = {name: on_entry(start, name) for name in names}
     return {name: each for name, each in found.items() if isinstance(each, Record) and each.nbytes}
 
 

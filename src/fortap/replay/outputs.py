@@ -1,9 +1,9 @@
 """Pairs what a replay gave with the end of the captured call."""
 
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from fortap.compare.fields import WILD
+from fortap.compare.fields import WILD, on_entry
 from fortap.store.contents import UNKNOWN_TYPE, Found, Structure
 from fortap.store.savepoint import Savepoint
 
@@ -22,14 +22,19 @@ def paired(start: Savepoint, end: Savepoint, replayed: Savepoint) -> Iterator[Pa
         expected, got = end.contents.find(name), replayed.contents.find(name)
         shown, is_unused = (replayed if expected is None else end).contents.shown(name), got is None
         if expected is None or got is None:
-            contents, on_entry = start.contents, name.replace("@former", "")
-            before = contents.find(on_entry) or contents.hidden.get(contents.shown(name))
+            before = on_entry(start, name)
             expected, got = before if expected is None else expected, before if got is None else got
             got = expected if is_unused and isinstance(expected, Structure) else got
-        is_text = isinstance(expected, str), isinstance(got, str)
-        if expected == WILD or (all(is_text) and (got == WILD or expected == UNKNOWN_TYPE)):
+        if expected == WILD or (expected == UNKNOWN_TYPE and isinstance(got, str)):
             got = expected  # a pointer that was never set has no state to restore
         yield Paired(shown, name, expected, got, is_unused)
+
+
+def start_of(entry: dict[str, Any]) -> tuple[object, ...] | None:
+    """Equal for fields that start at one place. None if a replay cannot make it share memory."""
+    if not entry.get("size") or not all(entry["shape"]) or "apart" in entry:
+        return None
+    return entry["address"], entry.get("type") or entry["object"]
 
 
 def _partners(savepoint: Savepoint, names: set[str]) -> dict[str, list[str]]:
@@ -38,10 +43,8 @@ def _partners(savepoint: Savepoint, names: set[str]) -> dict[str, list[str]]:
     partners = {}
     for entry in savepoint.entries[0]:
         name = entry["name"].lstrip(":")
-        if name in names and entry.get("size") and all(entry["shape"]) and "apart" not in entry:
-            together = places.setdefault(
-                (entry["address"], entry.get("type") or entry["object"]), []
-            )
+        if name in names and (place := start_of(entry)):
+            together = places.setdefault(place, [])
             together.append(name)
             if entry.get("role") == "pointer":
                 partners[name] = together

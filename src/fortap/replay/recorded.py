@@ -1,5 +1,6 @@
 """The calls in a capture, and what it says about the routines that made them."""
 
+import functools
 import os
 import re
 import shlex
@@ -7,10 +8,10 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from fortap.errors import FortapError, Location, suggestion
-from fortap.replay.aliasing import Block, blocks_of, unrestored
+from fortap.replay.aliasing import blocks_of, unrestored
 from fortap.settings import names_routine
 from fortap.store.capture import Store
-from fortap.store.contents import NO_STORAGE, UNKNOWN_TYPE
+from fortap.store.contents import NO_STORAGE, STEP, UNKNOWN_TYPE
 from fortap.store.index import Index, site_values
 from fortap.store.meta import MetaValue
 from fortap.store.savepoint import Savepoint
@@ -209,14 +210,15 @@ def _lacking_surroundings(call: Call) -> str:
 def _lacking_overlap(call: Call) -> str:
     entries = [(n, entry) for n, line in enumerate(call.start.entries) for entry in line]
 
-    def is_written(block: Block) -> bool:
-        inside = (block.name + "%", block.name + "(")
-        names = [n for n in blocks if n.startswith(inside)] if block.is_object else []
-        return any(may_write(call.routine.site, name) for name in (block.name, *names))
+    @functools.cache
+    def written() -> set[str]:
+        """With the objects that hold them."""
+        names = [name for name in blocks if may_write(call.routine.site, name)]
+        return {*names, *(name[: step.start()] for name in names for step in STEP.finditer(name))}
 
     try:
         blocks = blocks_of(entries)
-        pair = unrestored(list(blocks.values()), is_written)
+        pair = unrestored(list(blocks.values()), lambda block: block.name in written())
     except (KeyError, TypeError, ValueError, OverflowError):
         raise call.start.index.malformed() from None
     if not pair:

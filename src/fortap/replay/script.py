@@ -13,6 +13,7 @@ from collections.abc import Callable, Collection, Mapping
 from typing import Any, NamedTuple
 
 from fortap.replay.aliasing import Block, Region, Section, blocks_of, fence, find_links, sharing
+from fortap.replay.outputs import start_of
 from fortap.replay.recorded import Call
 from fortap.store.contents import NO_STORAGE
 from fortap.store.savepoint import Savepoint
@@ -105,8 +106,8 @@ def _inputs(call: Call, offsets: Offsets) -> tuple[list[str], set[str]]:
 def _outputs(start: Savepoint, end: Savepoint, offsets: Offsets, expected: Expected) -> list[str]:
     """Here, STABLE says that the call left the field as it was, so an edit may stop using it."""
     before = {e["name"]: e for line in start.entries for e in line}
-    lines = []
-    for entry in end.entries[0]:
+    lines, firsts = [], dict[object, int]()
+    for number, entry in enumerate(end.entries[0]):
         old, shown = before.get(entry["name"], {}), end.contents.shown(_name(entry))
         stable = all(old.get(key) == entry.get(key) for key in ("crc", "shape", "missing"))
         action = "fixed"
@@ -114,8 +115,11 @@ def _outputs(start: Savepoint, end: Savepoint, offsets: Offsets, expected: Expec
             action = "none" if entry["missing"] in NO_STORAGE else "skip"
         action = "skip" if expected.passes(shown) else action
         stable = (stable and shown not in expected.must_set) or action == "skip"
+        anchor = (
+            firsts.setdefault(at, number) if action != "skip" and (at := start_of(entry)) else -1
+        )
         lines.append(
-            _line(entry, action, stable, offsets, delta=expected.places.get(shown, -1) + 1)
+            _line(entry, action, stable, offsets, anchor, expected.places.get(shown, -1) + 1)
         )
     return lines
 

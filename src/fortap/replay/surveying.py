@@ -7,9 +7,9 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 from fastcrc import crc32
 
-from fortap.compare.fields import WILD, Options, are_alike, is_through
+from fortap.compare.fields import WILD, Options, are_alike, changed, is_through, on_entry
 from fortap.compare.survey import Place, Survey, keep_survey
-from fortap.compare.values import Tolerance, differing, holding, no_elements
+from fortap.compare.values import Tolerance, differing, holding
 from fortap.replay.fills import HIGH, LOW, PLAIN, inputs_of
 from fortap.replay.outputs import aliasing, paired
 from fortap.replay.process import Output, ReplayError, Setup, Stage, discard
@@ -46,11 +46,6 @@ def _hold(records: Sequence[Found], patterns: Sequence[bytes]) -> Array | bool:
     return held
 
 
-def _changed(call: Call, name: str, after: Record) -> Array:
-    contents = call.start.contents
-    return no_elements(after) | _moved(after, contents.hidden.get(name) or contents.find(name))
-
-
 def _may_be_new(call: Call, output: Output, name: str) -> bool:
     """Garbage is natural in memory that the call obtained, and in a copy of a partly set object."""
     role = output.end.contents.entries.get(name, {}).get("role")
@@ -74,7 +69,7 @@ def _places(
     # A fill is so large that adding to it leaves it as it is. The plain run tells that apart.
     if name in seen.survey.filled:
         held = _hold(others, [HIGH.pattern(plain), LOW.pattern(plain)])
-        places[held & ~_changed(call, name, plain)] = Place.UNTOUCHED
+        places[held & ~changed(on_entry(call.start, name), plain)] = Place.UNTOUCHED
     if _may_be_new(call, seen.plain, name):
         memory = [bytes([fill.memory]) for fill in (PLAIN, HIGH, LOW)]
         places[_hold([plain, *others], memory)] = Place.NEVER_SET
@@ -211,7 +206,7 @@ def _is_overwritten(call: Call, seen: Observation, tried: Output, before: Record
     for name, full_name, high in _records(call, seen.fills[0]):
         now = tried.end.contents.find(full_name)
         if name == before.name and isinstance(now, Record) and are_alike(high, now):
-            left = holding(now, HIGH.pattern(now)) & ~_changed(call, name, high)
+            left = holding(now, HIGH.pattern(now)) & ~changed(before, high)
             overwrites = not left.all() and not np.any(_moved(high, now) & ~left)
         elif name not in seen.survey.places and np.any(_moved(high, now)):
             return False

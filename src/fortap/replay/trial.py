@@ -85,7 +85,7 @@ class Trial:
         else:  # only the program can say which it is
             plain = stage.run(Setup(PLAIN), show=True)
             is_unedited = plain[0].is_of(stage.group[0])
-        if is_unedited and captured:
+        if is_unedited and captured and all(survey.repeats for survey in captured):
             outputs = plain or stage.run(Setup(PLAIN), show=True)
             return (
                 [Observation(o, [], s) for o, s in zip(outputs, captured, strict=True)],

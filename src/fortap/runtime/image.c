@@ -35,15 +35,12 @@ static int open_object(const char *name) { return open(*name ? name : "/proc/sel
 
 static char *copy_of(const char *name, const Elf64_Phdr *part) {
   size_t page = (size_t)sysconf(_SC_PAGESIZE), skip = part->p_offset % page, given = skip + part->p_filesz;
-  char *copy = mmap(NULL, skip + part->p_memsz + page, PROT_READ, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
   int file = open_object(name);
   struct stat about;
-  bool is_whole = copy != MAP_FAILED && file >= 0 && fstat(file, &about) == 0 && (size_t)about.st_size >= part->p_offset + part->p_filesz;
-  if (is_whole && given)
-    is_whole = mmap(copy, given, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_FIXED, file, (off_t)(part->p_offset - skip)) != MAP_FAILED;
-  if (is_whole) memset(copy + given, 0, -given % page);
+  bool is_whole = file >= 0 && fstat(file, &about) == 0 && (size_t)about.st_size >= part->p_offset + part->p_filesz;
+  char *copy = is_whole ? mmap(NULL, given + 1, PROT_READ, MAP_PRIVATE, file, (off_t)(part->p_offset - skip)) : MAP_FAILED;
   if (file >= 0) close(file);
-  return is_whole ? copy + skip : NULL;
+  return copy == MAP_FAILED ? NULL : copy + skip;
 }
 
 static int add_segments(struct dl_phdr_info *object, size_t size, void *unused) {
@@ -71,9 +68,9 @@ bool fortap_initial_crc(const fortap_array *array, uint32_t *crc) {
     if (array->extent[d] <= 0) return false;
     *(array->stride[d] < 0 ? &low : &high) += (uintptr_t)((array->extent[d] - 1) * array->stride[d]);
   }
-  if (low < home->start || high > home->start + home->size) return false;
   *crc = 0;
-  if (low >= home->start + home->given) return true;
+  if (low >= home->start + home->given) return high <= home->start + home->size;
+  if (low < home->start || high > home->start + home->given) return false;
   fortap_array initial = *array;
   fortap_stream stream;
   initial.address = home->copy + ((uintptr_t)array->address - home->start);

@@ -6,7 +6,9 @@
 #if defined(__linux__) && defined(__LP64__)
 #include <dlfcn.h>
 #include <link.h>
+#include <stdlib.h>
 #include <string.h>
+#include <sys/auxv.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
@@ -68,7 +70,7 @@ static bool write_entry(uintptr_t entry, void *target, const struct dl_phdr_info
 
 typedef struct {
   const char *name;
-  void *target;
+  void *target, *only_from; /* NULL: from anywhere */
   bool only_fortran, is_done;
   int objects;
 } redirection;
@@ -81,6 +83,7 @@ static int redirect_in(struct dl_phdr_info *object, size_t size, void *data) {
   for (int t = 0; t < 2; t++) {
     for (const Elf64_Rela *use = found.uses[t]; use < found.end[t]; use++) {
       const Elf64_Sym *symbol = found.symbols + ELF64_R_SYM(use->r_info);
+      if (wanted->only_from && memcmp((void *)(object->dlpi_addr + use->r_offset), &wanted->only_from, sizeof(void *))) continue;
       if (ELF64_R_SYM(use->r_info) && symbol->st_shndx == SHN_UNDEF && !use->r_addend && strcmp(found.names + symbol->st_name, wanted->name) == 0)
         wanted->is_done |= write_entry(object->dlpi_addr + use->r_offset, wanted->target, object) && wanted->objects == 1;
     }
@@ -99,17 +102,32 @@ static void *definition(const char *name) {
   return found;
 }
 
+static struct redirected {
+  struct redirected *next;
+  const char *name;
+  void *original, *target;
+} *redirected; /* the latest first */
+
+/* A library that holds the runtime may be unloaded, and then nothing must lead into it. */
+__attribute__((destructor(101))) static void undo_redirections(void) {
+  Dl_info own, program;
+  if (!dladdr((void *)&redirected, &own) || !dladdr((void *)getauxval(AT_PHDR), &program) || own.dli_fbase == program.dli_fbase) return;
+  for (const struct redirected *each = redirected; each; each = each->next)
+    dl_iterate_phdr(redirect_in, &(redirection){each->name, each->original, each->target, false, false, 0});
+}
+
 /* Sends calls of a library function to `target`, after setting `next` to where they went before.
    False if the program itself makes no such call through a table. */
 bool fortap_redirect(const char *name, fortap_procedure target, void *next, bool only_fortran) {
-  static fortap_table earlier;
-  fortap_slot *slot = fortap_table_insert(&earlier, fortap_string_key(fortap_string_of(name)));
-  void *before = slot && slot->pointer ? slot->pointer : definition(name);
-  if (!slot || !before) return false;
-  memcpy(next, &before, sizeof before);
-  redirection wanted = {name, NULL, only_fortran, false, 0};
-  memcpy(&wanted.target, &target, sizeof target);
-  slot->pointer = wanted.target;
+  struct redirected *earlier = redirected, *new = malloc(sizeof *new);
+  while (earlier && strcmp(earlier->name, name)) earlier = earlier->next;
+  void *original = earlier ? earlier->original : definition(name);
+  if (!new || !original) return free(new), false;
+  memcpy(next, earlier ? &earlier->target : &original, sizeof original);
+  *new = (struct redirected){redirected, name, original, NULL};
+  memcpy(&new->target, &target, sizeof target);
+  redirected = new;
+  redirection wanted = {name, new->target, NULL, only_fortran, false, 0};
   dl_iterate_phdr(redirect_in, &wanted);
   return wanted.is_done;
 }

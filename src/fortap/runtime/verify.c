@@ -103,8 +103,13 @@ static void compare(const fortap_entry *entry, const fortap_member *member) {
 
 void fortap_verify_member(const fortap_member *member) {
   fortap_entry *entry = fortap_script_find(script, member->name);
-  if (!entry) return;
+  if (!entry) { /* a mode, or a pointer's former target, is recorded only if it has changed */
+    bool is_effect = memchr(member->name.bytes, '@', member->name.length) && !member->object && !member->reason.length;
+    if (is_effect && !memchr(member->name.bytes, '%', member->name.length)) report(DIFFERENT, member->name.bytes, "the routine now changes it");
+    return;
+  }
   entry->placed_in = 1;
+  entry->address = member->reason.length ? NULL : member->array.address;
   if (strcmp(entry->action, "skip") == 0) return;
   if (strcmp(entry->action, "none") == 0) {
     bool is_wild = fortap_fill_byte > 0 && fortap_string_is(member->reason, "unreadable");
@@ -117,7 +122,22 @@ void fortap_verify_member(const fortap_member *member) {
   }
 }
 
+/* The ANCHOR of an output is the first that started at the same place, with the same type. */
+static void compare_targets(void) {
+  fortap_table anchors = {0};
+  for (const fortap_entry *entry = script->entries; entry < script->entries + script->count; entry++) {
+    if (entry->anchor < 0 || !entry->address) continue;
+    const char *shared = script->entries[entry->anchor].address;
+    fortap_slot *slot = fortap_table_insert(&anchors, fortap_key((uintptr_t)entry->address, fortap_string_key(fortap_string_of(entry->type))));
+    if (slot && !slot->number) slot->number = (uint64_t)entry->anchor + 1;
+    if ((shared && shared != entry->address) || (slot && slot->number != (uint64_t)entry->anchor + 1))
+      report(DIFFERENT, entry->name, "shares its memory with other data than in the capture");
+  }
+  free(anchors.slots);
+}
+
 int fortap_verify_end(void) {
+  compare_targets();
   for (const fortap_entry *entry = script->entries; entry < script->entries + script->count; entry++)
     if (!entry->placed_in && !entry->stable) report(DIFFERENT, entry->name, "the routine no longer sets it");
   fprintf(findings, "compared %lld\n", compared);

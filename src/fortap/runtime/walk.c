@@ -351,6 +351,7 @@ static void ask_next_element(void) {
   fortap_member found = *member; /* the walk may probe again */
   if (!found.object && !found.type) found.reason = fortap_string_of("its dynamic type is unknown");
   fortap_walk_member(&found);
+  probe.next = FORTAP_MAX_RANK; /* a fault may have cut short a probe inside it */
 }
 
 void fortap_walk_object(fortap_string name, fortap_string traits, fortap_string type,

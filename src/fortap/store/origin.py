@@ -2,23 +2,12 @@
 
 import re
 
-from fortap.store.capture import Store
 from fortap.store.index import Index
 
 
 def _word(index: Index, option: bytes) -> str | None:
     found = (re.search(rb' --%s=([\w+/=]+)[ "]' % option, line) for line in index.routines)
     return next((match[1].decode() for match in found if match), None)
-
-
-def program_digest(store: Store) -> str | None:
-    """Equal for two runs only if their programs' code, flags, compilers and libraries are.
-
-    None if the capture does not say.
-    """
-    indexes = [index for index in store.indexes if index.routines]
-    digests = {_word(index, b"digest") for index in indexes}
-    return None if None in digests else "+".join(sorted(map(str, digests))) or None
 
 
 def manifest_text(index: Index) -> str:

@@ -1,5 +1,6 @@
 """What a routine may assign, from the key `writes` of its line. See docs/format.md."""
 
+import functools
 import re
 from collections.abc import Mapping
 
@@ -8,9 +9,14 @@ def knows_writes(site: Mapping[str, str]) -> bool:
     return site.get("writes", "*") != "*"
 
 
+@functools.lru_cache(maxsize=64)
+def _listed(text: str) -> frozenset[str]:
+    return frozenset(text.split(","))
+
+
 def may_write(site: Mapping[str, str], field: str) -> bool:
     """By its own name: other data that shared its memory on entry may be assigned too."""
     if not knows_writes(site) or field.startswith("#"):
         return True
     names = re.findall(r"[a-z][\w$]*", field.rpartition("::")[2])
-    return not set(site["writes"].split(",")).isdisjoint(names)
+    return not _listed(site["writes"]).isdisjoint(names)

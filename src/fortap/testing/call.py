@@ -93,6 +93,7 @@ class Call:
             if name not in ignore:
                 tolerance = self._tolerance(each.after, atol, rtol, ulp)
                 run.judge(judge, name, tolerance, name in unset)
+        run.judge_former_targets(judge, ignore, lambda r: self._tolerance(r, atol, rtol, ulp))
         states = {n: why for n, why in effects.without_storage().items() if n not in ignore}
         for name in (name for name in states if name in run.with_data):
             judge.differ(name, "missing", f"{states[name]} against data")

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 from functools import cached_property
 from typing import Any
 
-from fortap.compare.fields import is_through
+from fortap.compare.fields import FORMER, is_through
 from fortap.compare.report import Difference
 from fortap.compare.survey import Place, survey_of
 from fortap.store.contents import NO_STORAGE, STEP
@@ -25,8 +25,8 @@ def path_to(name: str) -> list[str]:
 
 
 def _results(end: Savepoint) -> dict[str, Record]:
-    """Without the modes that the call changed, such as rounding, which are no data of a port."""
-    records = end.contents.records.items()
+    """Without the modes that the call changed, such as rounding, and pointers' former targets."""
+    records = (each for each in end.contents.records.items() if FORMER not in each[0])
     return {n: record for n, record in records if not n.endswith("@exit") or n == "return@exit"}
 
 
@@ -63,9 +63,8 @@ class Effects:
         self.before = start.contents.hidden | start.contents.records
         self.after = _results(end)
         self.changed = _changed(start, end)
-        survey = survey_of(end)
-        self.survey = survey if survey and not survey.failure else None
-        self.can_be_surveyed = not survey and not self.is_stencil
+        self.survey = survey_of(end)
+        self.can_be_surveyed = not self.survey and not self.is_stencil
         self._at_start, self._at_end = _entries(start), _entries(end)
         self.names = {*self._at_start, *self._at_end}
 

@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
+from fortap.compare.fields import changed
 from fortap.compare.survey import Place
-from fortap.compare.values import differing
 from fortap.store.record import Record
 from fortap.store.values import Array, read_value
 
@@ -86,11 +86,7 @@ class Field:
 
     @cached_property
     def changed(self) -> Array:
-        if not self.before or not self.keeps_storage:
-            return self._everywhere(True)
-        if self.before is self.after or not self.after.nbytes:
-            return self._everywhere(False)
-        return differing(self.before, self.after).reshape(self.after.shape, order="F")
+        return changed(self.before, self.after).reshape(self.after.shape, order="F")
 
     @cached_property
     def assigned(self) -> Array:

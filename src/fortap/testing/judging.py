@@ -9,7 +9,7 @@ from fortap.compare.report import Difference
 from fortap.compare.values import Tolerance, compare
 from fortap.store.record import Record
 from fortap.store.savepoint import Savepoint
-from fortap.store.values import Array
+from fortap.store.values import Array, read_value
 from fortap.testing.fields import Field
 
 _TYPES = {"b": "logical", "i": "integer", "u": "integer", "f": "real", "c": "complex"}
@@ -74,6 +74,10 @@ class Judge:
     def unchanged(self, like: Record, before: Array, now: Array) -> None:
         everywhere, cause = np.ones(before.shape, bool), "the port changes an input"
         self.differences += self._compared(like, before, now, everywhere, Tolerance(), cause)
+
+    def former_target(self, after: Record, now: Array, limit: Tolerance) -> None:
+        cause, everywhere = "this is the array that the port was given", np.ones(now.shape, bool)
+        self.differences += self._compared(after, read_value(after), now, everywhere, limit, cause)
 
     def _fitted(self, of: Field, result: Any) -> Array | None:
         """The result as an array of the field's shape, unless it cannot be one."""

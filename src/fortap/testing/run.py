@@ -6,8 +6,10 @@ from typing import Any
 
 import numpy as np
 
+from fortap.compare.fields import FORMER
 from fortap.compare.values import Tolerance
 from fortap.signatures import is_program, parameters_of
+from fortap.store.record import Record
 from fortap.testing.effects import Effects, path_to
 from fortap.testing.judging import Judge
 from fortap.testing.ports import Arguments, run_function, run_program
@@ -76,6 +78,17 @@ class Run:
         judge.field(field, result, limit, is_in_place, may_be_unset)
         if not field.is_output and not is_in_place and isinstance(handed, np.ndarray):
             judge.unchanged(field.after, field.expected, handed)
+
+    def judge_former_targets(
+        self, judge: Judge, ignore: Collection[str], limit: Callable[[Record], Tolerance]
+    ) -> None:
+        """Data that the call changes before it points elsewhere must change in place."""
+        for name, record in self.effects.end.contents.records.items():
+            pointer = name.replace(FORMER, "")
+            handed = self.handed.get(pointer) if pointer != name else None
+            is_wanted = name not in ignore and pointer not in ignore
+            if is_wanted and isinstance(handed, np.ndarray) and handed.shape == record.shape:
+                judge.former_target(record, handed, limit(record))
 
     def writes_any(self, names: Collection[str]) -> bool:
         """Writing the same values again leaves no trace, so it runs again, on read-only arrays."""
