@@ -19,7 +19,7 @@ def test_run_passes_arguments_output_and_status(project):
     result = project.fortap("run 'a dir' --routine relax --fflags -O2 -- -o '$a --b'", status=7)
     assert result.stdout == "$a --b\n"
     assert sorted(path.name for path in project.path.rglob("*") if path.suffix != ".data") == [
-        *["a dir", "capture", "p.f90", "rank-0.index", "run-1"]
+        *["a dir", "capture", "p.f90", "rank-0.index", "rank-0.survey", "run-1"]
     ]
 
 

@@ -465,7 +465,9 @@ def test_what_cannot_be_captured_is_named(project):
         call s(v)
         end
     """
-    before = project.replayed(text, "--routine s").savepoints[0]
+    before = project.capture(text, "--routine s").savepoints[0]
+    assert "v%handle: was left out" in project.fortap("replay capture p.f90", status=2).stdout
+    project.fortap("replay capture p.f90 --ignore v%handle")
     assert before.missing == {"v%handle": "a C pointer", "v%hook": "unassociated"}
     plan = project.fortap("plan p.f90 --routine s").stdout
     assert "left out: a C pointer" in plan and "open units" in plan and "v%hook stands for" in plan

@@ -93,7 +93,7 @@ def test_they_rest_beside_another_pass_unless_asked(project):
         project.fortap(f"run p.f90 --routine column {asked}")
         assert len(project.open("ser").savepoints) == 3 and project.open().savepoints[0]["n"] == 1
     assert project.open("ser").runs == [1, 2]
-    project.fortap("replay capture p.f90")
+    assert "no output to compare" in project.fortap("replay capture p.f90", status=2).stdout
     project.write("plain.f90", "end")
     assert "nothing to capture" in project.error("run plain.f90")
 

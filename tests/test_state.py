@@ -391,4 +391,4 @@ def test_other_threads_copies_are_named_as_missing(project):
     """
     project.capture(text, "--routine s", fflags="-fopenmp")
     assert "threadprivate" in project.last.stderr
-    assert "threadprivate" in project.fortap("replay capture p.f90", status=1).stdout
+    assert "threadprivate" in project.fortap("replay capture p.f90", status=2).stdout

@@ -365,7 +365,7 @@ def test_a_replay_names_the_calls_that_it_cannot_repeat(project):
     text = "subroutine s(n)\nn = command_argument_count()\nend\ncall s(n)\nend\n"
     project.write("p.f90", text)
     project.fortap("run p.f90 --routine s -- one")
-    assert "cannot see into: command_argument_count" in project.fortap("replay capture .", 1).stdout
+    assert "cannot see into: command_argument_count" in project.fortap("replay capture .", 2).stdout
 
 
 def test_a_build_of_two_programs_with_routines_of_one_name(project):

@@ -183,7 +183,9 @@ def test_adding_to_an_element_is_not_leaving_it_alone(project):
     survey = survey_of(end)
     assert survey.places["y"].tolist() == [Place.FROM_ENTRY, Place.UNTOUCHED]
     assert survey.places["fresh"].tolist() == [Place.FROM_UNSET, Place.NEVER_SET]
-    assert not survey.overwritten and "n" not in end
+    assert not survey.overwritten
+    edited(project, "n = 7", "n = 8", f"module m\ncontains\n{text}\nend\n{main}")
+    replay(project, 0, "--ignore-unset")
 
 
 def test_what_is_printed_or_written_counts_and_so_does_having_no_output(project):

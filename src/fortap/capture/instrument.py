@@ -3,6 +3,7 @@
 import itertools
 import os
 import shlex
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -23,6 +24,7 @@ from fortap.capture.plan import LeftOut, Region, leaves
 from fortap.capture.targets import Target
 from fortap.errors import FortapError
 from fortap.model.scope import Scope
+from fortap.model.symbols import Symbol
 from fortap.model.types import Types
 from fortap.model.writes import moved_pointers, written_names
 from fortap.rewrite.changes import Changes
@@ -131,6 +133,7 @@ class _File:
         items = leaves(region.start.contents + region.end.contents)
         left_out = {leaf.name for leaf, tests in items if isinstance(leaf, LeftOut) and tests}
         earlier, moved = prelude(state), state.pointers & moved_pointers(state.usage)
+        on_files = Counter(word for facts in state.usage.all_facts for word in facts.on_files)
         about = site_text(
             entry=entry,
             obstacle=why_not,
@@ -139,6 +142,8 @@ class _File:
             writes=",".join(written_names(state.usage)) or "-",
             does_io="yes" if state.usage.does_io else "",
             opens_files="yes" if any(f.opens_files for f in state.usage.all_facts) else "",
+            dummies=",".join(map(_dummy_text, routine.arguments)),
+            file_statements=",".join(f"{word}:{n}" for word, n in sorted(on_files.items())),
             calls_unseen="yes" if any("than variables" not in what for what in unseen) else "",
             communicates="yes" if region.communicates else "",
             asks_mpi="yes" if asks_whether_mpi_runs(state.usage) else "",
@@ -241,6 +246,10 @@ class _File:
                 replay = block(inner.uses(), declarations, body)
                 code += if_(writer.function("replays", literal(region.name)), replay)
         self.changes.edits.append(start_edit(main, block(writer.uses(), code)))
+
+
+def _dummy_text(symbol: Symbol) -> str:
+    return symbol.name + ":out" * symbol.has("intent(out)") + ":value" * symbol.has("value")
 
 
 def _is_in_main(scope: Scope) -> bool:

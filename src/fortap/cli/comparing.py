@@ -51,6 +51,11 @@ ignore_option = click.option(
 )
 
 
+ignore_output_option = click.option(
+    "--ignore-output", is_flag=True, help="Do not compare what a routine prints or writes."
+)
+
+
 def options_from(given: dict[str, Any]) -> Options:
     tolerances: dict[str, Any] = {
         kind: given[kind] for kind in ("atol", "rtol", "ulp") if kind in given

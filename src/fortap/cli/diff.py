@@ -4,6 +4,7 @@ import click
 
 from fortap.cli.comparing import (
     apart_from,
+    ignore_output_option,
     nothing_compared,
     options_from,
     print_report,
@@ -11,7 +12,7 @@ from fortap.cli.comparing import (
     tolerance_options,
 )
 from fortap.cli.printing import json_option, print_json
-from fortap.cli.stores import opened, rank_option
+from fortap.cli.stores import end_if_damaged, opened, rank_option
 from fortap.compare.diff import diff
 from fortap.compare.report import Report
 from fortap.errors import FortapError, counted, optional, say
@@ -37,6 +38,7 @@ def _verdict(report: Report) -> str:
 @tolerance_options
 @click.option("--pair-by", metavar="KEY", multiple=True, help="Pair by this metadata, not by call.")
 @click.option("--ignore-unset", is_flag=True, help="Pass elements that may never have been set.")
+@ignore_output_option
 @click.option("--all", "everything", is_flag=True, help="Show every difference.")
 @click.option("--prefix", multiple=True, help="The captures' prefix; twice, that of A and of B.")
 @click.option("--html", metavar="FILE", help="Also write a page with pictures of the differences.")
@@ -86,4 +88,6 @@ def command(
             print(f"comparing the newest runs: {stores[0].path} and {stores[1].path}")
         print_report(report, everything)
         print(_verdict(report))
+    if not report.differences:
+        end_if_damaged(stores, report.damage, "compared")
     return report.status

@@ -8,7 +8,13 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from fortap.cli.comparing import apart_from, nothing_compared, options_from, print_report
+from fortap.cli.comparing import (
+    apart_from,
+    ignore_output_option,
+    nothing_compared,
+    options_from,
+    print_report,
+)
 from fortap.cli.passes import compiler_options
 from fortap.cli.stores import opened, rank_option, wanted_meta
 from fortap.errors import FortapError, counted
@@ -34,9 +40,7 @@ _OPTIONS = [
         is_flag=True,
         help="Pass elements that are not set, or come from unset memory.",
     ),
-    click.option(
-        "--ignore-output", is_flag=True, help="Do not compare what the routine prints or writes."
-    ),
+    ignore_output_option,
     compiler_options,
     click.option("--launch", metavar="COMMAND", default="", help="In place of 'mpirun -np N'."),
     click.option(

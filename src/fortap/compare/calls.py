@@ -6,7 +6,7 @@ in a work array or in padding, unless something shows that the program set it.
 
 import contextlib
 import functools
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -23,16 +23,21 @@ from fortap.compare.fields import (
     on_entry,
 )
 from fortap.compare.omissions import doubt_omissions
+from fortap.compare.pointers import aliasing
 from fortap.compare.report import Report
 from fortap.compare.survey import LOST, Place, Survey, survey_of
-from fortap.compare.values import differing, like_addresses, no_elements
+from fortap.compare.values import compare, differing, like_addresses, no_elements
+from fortap.store.contents import Found
 from fortap.store.index import DamagedStoreError
 from fortap.store.origin import have_same_code
 from fortap.store.record import Record
 from fortap.store.savepoint import Savepoint
 from fortap.store.values import Array
+from fortap.store.writes import dummies_with, may_write
 
 Pair = tuple[Savepoint, Savepoint]
+#: For a field that one savepoint lacks: what to compare, if anything.
+Finder = Callable[[str, Found, Found], tuple[Found, Found] | None]
 
 _PASSES = "--ignore-unset passes them"
 NO_EFFECT = f"no result of the call differs, so these may be bytes that nobody set; {_PASSES}"
@@ -58,7 +63,8 @@ def _readable(comparer: Comparer, name: str | None = None) -> Iterator[None]:
     try:
         yield
     except DamagedStoreError as error:
-        comparer.add(name, "damaged", f"{error.where}: {error.cause}", error.remedy)
+        comparer.add(name, "damaged", error.cause, "restore the file, or capture again")
+        comparer.report.damage.append(error)
 
 
 def _begin(pair: Pair, options: Options) -> Comparer:
@@ -71,7 +77,9 @@ def _begin(pair: Pair, options: Options) -> Comparer:
     return comparer
 
 
-def _records(comparer: Comparer, pair: Pair) -> Iterator[tuple[str, tuple[Record, Record]]]:
+def _records(
+    comparer: Comparer, pair: Pair, find: Finder | None = None
+) -> Iterator[tuple[str, tuple[Record, Record]]]:
     """Compares all but the values, and gives the fields whose elements can be paired."""
     with _readable(comparer):
         a, b = (side.contents for side in pair)
@@ -82,6 +90,11 @@ def _records(comparer: Comparer, pair: Pair) -> Iterator[tuple[str, tuple[Record
             name = (a if x else b).shown(full_name)
             if not comparer.wants(name):
                 continue
+            if find and (x is None or y is None):
+                if not (found := find(full_name, x, y)):
+                    comparer.report.uncompared[name] = "only one version of the code uses it"
+                    continue
+                x, y = found
             if name in wild:  # a pointer that was never set can look like any other
                 reason = "a pointer that was never set may hold anything"
                 is_certain = y == WILD and x != WILD and not comparer.at.is_start
@@ -109,12 +122,13 @@ def compare_pair(pair: Pair, options: Options) -> Report:
     return comparer.report
 
 
-def _differing_fields(comparer: Comparer, pair: Pair) -> dict[str, _Field]:
+def _differing_fields(comparer: Comparer, pair: Pair, find: Finder) -> dict[str, _Field]:
     found = {}
-    for name, records in _records(comparer, pair):
+    for name, records in _records(comparer, pair, find):
         with _readable(comparer, name):
-            if (differs := differing(*records, comparer.options.tolerance(records[0]))).any():
-                found[name] = _Field(name, records, differs)
+            limit = comparer.options.tolerance(records[0])
+            if compare(records, limit).differing:
+                found[name] = _Field(name, records, differing(*records, limit))
     return found
 
 
@@ -229,7 +243,8 @@ class _Call:
             self.settle(comparer, of, of.differs & ~harmless, _WORK_ARRAY)
             return False
         comparer.discount(of.differs & harmless)
-        is_constant = after is None and not of.pair[0].shape and entry.get("role") == "argument"
+        is_constant = after is None or not may_write(self.starts[0].site, of.name)
+        is_constant &= not of.pair[0].shape and entry.get("role") == "argument"
         is_probe = not self.at_end.report.fields and not self.is_same_code
         if is_static or is_constant or is_probe or (has_effect and not is_unread):
             return comparer.values(of.name, of.pair, of.differs & ~harmless)
@@ -248,6 +263,29 @@ class _Call:
             comparer.discount(unset)
             self.settle(comparer, of, among & ~unset, _UNKNOWN)
 
+    def judge_habits(self) -> None:
+        """What the values do not show, if they all agree."""
+        comparer, (first, second) = self.at_end, self.surveys
+        if comparer.report.differences or self.at_start.report.differences:
+            return
+        reason = "a pointer that was never set may point anywhere" * self.is_same_code
+        for name, detail in aliasing(self.starts[0], *self.ends):
+            if comparer.wants(name):
+                comparer.add(name, "aliasing", detail, reason)
+        if not first or not second or self.is_same_code:
+            return
+        for name in sorted(first.overwritten - second.filled):
+            if not comparer.wants(name) or comparer.options.ignore_unset:
+                continue
+            if may_write(self.starts[1].site, name):
+                reason = f"the second may read what it held on entry; {_PASSES}"
+                comparer.add(name, "unset", "only the first run is known to overwrite it", reason)
+            else:
+                comparer.add(name, "unset", "only the first run sets it")
+        if first.printed != second.printed and not comparer.options.ignore_output:
+            detail = "the two print or write different things"
+            comparer.add(None, "output", detail, "--ignore-output accepts this")
+
     def judge(self) -> None:
         self.judge_places()
         for output in self.outputs.values():
@@ -256,6 +294,7 @@ class _Call:
         meant = {name for name, of in self.inputs.items() if self.judge_input(of, has_effect)}
         for output in self.outputs.values():
             self.judge_inherited(output, meant)
+        self.judge_habits()
 
 
 def compare_call(starts: Pair, ends: Pair | None, options: Options) -> list[Report]:
@@ -263,7 +302,21 @@ def compare_call(starts: Pair, ends: Pair | None, options: Options) -> list[Repo
     if not ends or any(side.problems for side in (*starts, *ends)):
         return [compare_pair(pair, options) for pair in (starts, ends) if pair]
     at_start, at_end = _begin(starts, options), _begin(ends, options)
-    inputs, outputs = _differing_fields(at_start, starts), _differing_fields(at_end, ends)
+    at_end.by_value = dummies_with(starts[0].site, "value")
+
+    def as_input(name: str, x: Found, y: Found) -> tuple[Found, Found] | None:
+        return (x, y) if have_same_code(starts[0].index, starts[1].index) else None
+
+    def as_output(name: str, x: Found, y: Found) -> tuple[Found, Found] | None:
+        """An edit may stop using a variable, or make it intent(in). It then keeps its value."""
+        own, other = (on_entry(start, name) for start in (starts if y is None else starts[::-1]))
+        after = x or y
+        if isinstance(after, Record) and (own is None or changed(own, after).any()):
+            return x or other, y or other
+        return as_input(name, x, y)
+
+    inputs = _differing_fields(at_start, starts, as_input)
+    outputs = _differing_fields(at_end, ends, as_output)
     with _readable(at_end):
         _Call(starts, ends, at_start, at_end, inputs, outputs).judge()
     doubt_omissions(at_end, starts[0])

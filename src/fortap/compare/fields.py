@@ -92,6 +92,7 @@ class Comparer:
     at: Savepoint
     partner: Savepoint | None = None
     report: Report = field(default_factory=Report)
+    by_value: Collection[str] = ()  # at the end of a call, its own copies of those arguments
 
     def add(self, name: str | None, kind: str, detail: str, reason: str = "", **more: Any) -> None:
         found = Difference(self.at, name, kind, detail, partner=self.partner, reason=reason, **more)
@@ -101,7 +102,7 @@ class Comparer:
         self.report.names.add(name.lower())
         if is_ignored := self.options.ignores(name):
             self.report.uncompared[name] = "ignored"
-        return not is_ignored
+        return not is_ignored and name not in self.by_value
 
     def layouts(
         self, name: str, x: Found, y: Found, reason: str = ""
@@ -124,7 +125,9 @@ class Comparer:
             self.add(name, "type", f"{x.type_name} against {y.type_name}", reason)
             return None
         self.report.states += isinstance(x, Structure) and bool(x.bounds)
-        if x.bounds != y.bounds:
+        # The bounds of a plain dummy are the routine's own affair.
+        is_dummy = self.at.contents.entries.get(name, {}).get("role") == "argument"
+        if x.shape != y.shape if is_dummy else x.bounds != y.bounds:
             kind = "shape" if x.shape != y.shape else "bounds"
             first, second = (spelled(found.bounds) or "scalar" for found in (x, y))
             self.add(name, kind, f"{kind} {first} against {second}", reason)

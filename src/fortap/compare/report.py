@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from enum import IntEnum
 from typing import Any
 
+from fortap.store.index import DamagedStoreError
 from fortap.store.savepoint import Savepoint
 
 
@@ -65,6 +66,7 @@ class Report:
     states: int = 0  # of which there is only a type and bounds to compare, or that there is none
     discounted: int = 0  # elements that differ, but that neither run set
     uncompared: dict[str, str] = field(default_factory=dict)  # left out of both, and why
+    damage: list[DamagedStoreError] = field(default_factory=list)  # each is a doubt too
     names: set[str] = field(default_factory=set)  # of all fields, in lower case
 
     @property
@@ -78,6 +80,7 @@ class Report:
     def add(self, other: "Report") -> None:
         self.differences += other.differences
         self.doubts += other.doubts
+        self.damage += other.damage
         self.savepoints += other.savepoints
         self.fields += other.fields
         self.states += other.states

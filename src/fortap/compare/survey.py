@@ -52,6 +52,7 @@ class Survey:
     wild: frozenset[str] = frozenset()  # pointers that the call creates and never sets
     #: Fields whose shape, storage or target the captured code does not give again.
     erratic: frozenset[str] = frozenset()
+    overrun: frozenset[str] = frozenset()  # arguments past whose bounds the call writes
     printed: str | None = ""  # a digest of what it prints and writes to files; None if that varies
     failure: str = ""  # how the call ended when unset memory was not zero
 
@@ -68,7 +69,7 @@ class Survey:
         return not self.erratic and not any(Place.ERRATIC in each for each in self.places.values())
 
 
-_NAME_SETS = ("filled", "overwritten", "wild", "erratic")
+_NAME_SETS = ("filled", "overwritten", "wild", "erratic", "overrun")
 _lines: "weakref.WeakKeyDictionary[Index, dict[bytes, bytes]]" = weakref.WeakKeyDictionary()
 
 

@@ -96,6 +96,7 @@ class Facts:
     constants_from: dict[Scope, None] = field(default_factory=dict)
     passed: set[Symbol] = field(default_factory=set)  # to a dummy that may be an array
     does_io: Location | None = None
+    on_files: list[str] = field(default_factory=list)  # OPEN, REWIND and their like
     opens_files: bool = False  # or runs commands
     is_complete: bool = True  # the routine could be read
     selected_types: list[DerivedType] = field(default_factory=list)  # by SELECT TYPE
@@ -205,6 +206,7 @@ class Reader:
 
     def input_output(self, keyword: str, rest: str) -> None:
         self.facts.opens_files |= keyword == "open"
+        self.facts.on_files += [keyword] * (keyword not in ("read", "write", "print", "flush"))
         control = split_commas(groups(rest)[0])[0] if rest.startswith("(") else "*"
         first = re.match(NAME, control.removeprefix("unit="))
         unit = self.meaning(first[0]).symbol if first else None

@@ -16,13 +16,18 @@ from fortap.settings import Settings
 from fortap.store.opening import load_store
 
 _MOST_CALLS = 32  # a count, since a limit in seconds would make later verdicts depend on the load
-_SPARE_SECONDS = 10
+_MOST_BYTES, _SPARE_SECONDS = 256 << 20, 10
 
 
 def _is_harmless(call: Call) -> bool:
     """Nobody asked for a replay, so it must not reach past its own process and folder."""
     site = call.routine.site
     return not ("opens_files" in site or "calls_unseen" in site or call.routine.needs_mpi)
+
+
+def _size(call: Call) -> int:
+    sides = (side for side in (call.start, call.end) if side and not side.problems)
+    return max((sum(r.nbytes for r in s.contents.records.values()) for s in sides), default=0)
 
 
 def _in_turns(calls: list[Call]) -> list[Call]:
@@ -46,7 +51,11 @@ def survey_run(settings: Settings, executable: Path, started: float) -> None:
         calls = recorded_calls(load_store(path, prefix=settings.prefix or None))
     except FortapError:
         return
+    room = _MOST_BYTES
     for call in _in_turns(list(filter(_is_harmless, calls)))[:_MOST_CALLS]:
+        if (size := _size(call)) > room:
+            continue
+        room -= size
         with (
             contextlib.suppress(FortapError),
             tempfile.TemporaryDirectory(prefix="fortap-") as scratch,

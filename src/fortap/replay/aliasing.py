@@ -251,16 +251,16 @@ def sharing(blocks: Sequence[Block]) -> set[str]:
     return names
 
 
-def fence(blocks: Sequence[Block], links: dict[Block, Link]) -> set[Region]:
-    """For arrays of assumed size: the regions that hold them, past which any access is to fault."""
-    regions = set()
+def fence(blocks: Sequence[Block], links: dict[Block, Link]) -> dict[Region, str]:
+    """Gives each a region, around which a replay sees what is touched. Names a block in each."""
+    regions: dict[Region, str] = {}
     for block in blocks:
         host: Block | Region = block
         while isinstance(host, Block) and host in links:
             host = links[host].host
         if isinstance(host, Region):
-            regions.add(host)
+            regions.setdefault(host, block.name)
         elif host.is_movable and host.high > host.low and (section := section_of(host)):
-            regions.add(region := Region(host.low, host.high - host.low))
+            regions[region := Region(host.low, host.high - host.low)] = block.name
             links[host] = Link(region, 0, section)
     return regions

@@ -2,7 +2,8 @@
 
 import re
 import shlex
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import BinaryIO
 
@@ -11,10 +12,13 @@ import numpy as np
 from fortap.compare.fields import Options, is_through
 from fortap.compare.report import Status
 from fortap.compare.survey import Place, Survey
+from fortap.model.variables import shared_variables
 from fortap.replay.fills import HIGH, LOW, PLAIN
+from fortap.replay.kernel import Kernel
 from fortap.replay.recorded import Call, together
 from fortap.replay.script import Expected, Offsets, script_for
 from fortap.replay.trial import Result
+from fortap.store.writes import dummies_with
 
 _PASSED = len(Place)  # in place of a Place: --ignore-unset was given
 
@@ -35,7 +39,7 @@ def _copy_data(call: Call, data: BinaryIO, copied: dict[tuple[object, ...], int]
     return lambda entry: copied[call.start.index, entry["at"], entry["crc"]]
 
 
-def _expected(survey: Survey, options: Options, data: BinaryIO) -> Expected:
+def _expected(call: Call, survey: Survey, options: Options, data: BinaryIO) -> Expected:
     offsets = {}
     for name, places in survey.places.items():
         offsets[name] = data.tell()
@@ -43,13 +47,37 @@ def _expected(survey: Survey, options: Options, data: BinaryIO) -> Expected:
         data.write(np.where(is_passed, _PASSED, places).astype(np.uint8).data)
 
     def passes(name: str) -> bool:
-        return options.ignores(name) or is_through(name, survey.wild)
+        is_copy = name in dummies_with(call.routine.site, "value")
+        return is_copy or options.ignores(name) or is_through(name, survey.wild)
 
     return Expected(offsets, passes, survey.overwritten)
 
 
-def write_checks(results: Sequence[Result], options: Options, folder: Path) -> list[str]:
+def _mentions(kernel: Kernel, sources: Path) -> dict[str, int]:
+    """How often the sources have the name of each lasting variable and each component."""
+    program, types, names = kernel.job.program, kernel.job.types, set[str]()
+    for scope in (s for path in kernel.objects.made for s in program.scopes_in(path)):
+        if scope.is_readable:
+            names.update(symbol.name for symbol in shared_variables(scope))
+            names.update(name for each in types.defined_in(scope) for name in each.components)
+    texts = (file.read_bytes().lower() for file in sources.rglob("*") if file.is_file())
+    counts = Counter(w for text in texts for w in re.findall(rb"\w+", re.sub(rb"!.*", b"", text)))
+    return {name: counts[name.encode()] for name in sorted(names)}
+
+
+def _uncaptured(call: Call, mentions: Mapping[str, int]) -> str:
+    """With no Python there, a name that has become more frequent is the sign of a new use."""
+    entries = (e for side in (call.start, call.end) if side for line in side.entries for e in line)
+    captured = {word for entry in entries for word in re.findall(r"\w+", entry["name"])}
+    return "".join(f"{name} {count}\n" for name, count in mentions.items() if name not in captured)
+
+
+def write_checks(
+    kernel: Kernel, results: Sequence[Result], options: Options, folder: Path
+) -> list[str]:
+    """The sources must be in place beside the folder."""
     folder.mkdir()
+    mentions = _mentions(kernel, folder.parent / "src")
     surveys = {result.call.start: result.survey or Survey() for result in results}
     lines, copied = [], dict[tuple[object, ...], int]()
     with open(folder / "fields.bin", "wb") as data:
@@ -57,11 +85,15 @@ def write_checks(results: Sequence[Result], options: Options, folder: Path) -> l
             stem = f"{number}-{re.sub(r'[^a-z0-9_]', '_', group[0].start.name.removesuffix('_in'))}"
             for rank, call in enumerate(group):
                 name, survey = f"{stem}.{rank}" if len(group) > 1 else stem, surveys[call.start]
-                offsets, expected = _copy_data(call, data, copied), _expected(survey, options, data)
+                offsets, expected = (
+                    _copy_data(call, data, copied),
+                    _expected(call, survey, options, data),
+                )
                 (folder / name).write_text(script_for(call, "fields.bin", offsets, expected).text)
                 for fill in (PLAIN, HIGH, LOW):
                     filled = survey.filled if fill is not PLAIN else ()
                     (folder / f"{name}.{fill.name}").write_text(fill.text(call, filled))
+            (folder / f"{stem}.names").write_text("- 0\n" + _uncaptured(group[0], mentions))
             survey = surveys[group[0].start]
             fills = "plain" if survey.failure and options.ignore_unset else "plain high low"
             printed = "any" if options.ignore_output else survey.printed

@@ -50,7 +50,7 @@ def write_kernel(
         values = {
             **_write_runtime(kernel, folder),
             **write_sources(kernel, folder),
-            "CHECKS": "\n".join(write_checks(results, options, folder / "data")),
+            "CHECKS": "\n".join(write_checks(kernel, results, options, folder / "data")),
             "FC": for_make([program.compiler.name]),
             "MODULES": " ".join(program.compiler.module_output("build/modules")),
             "LIBS": for_make(kernel.link_flags),

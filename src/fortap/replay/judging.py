@@ -1,18 +1,22 @@
 """Judges a replay against its capture. runtime/verify.c does the same for a kernel."""
 
+import re
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from fortap.compare.fields import Comparer, Options, are_alike, is_through
 from fortap.compare.omissions import doubt_omissions
+from fortap.compare.pointers import aliasing
 from fortap.compare.report import Report
 from fortap.compare.survey import Place, Survey
-from fortap.replay.outputs import Paired, aliasing, paired
+from fortap.replay.outputs import Paired, paired
 from fortap.replay.recorded import Call
 from fortap.replay.surveying import Observation
 from fortap.store.record import Record
 from fortap.store.values import Array
+from fortap.store.writes import dummies_with
 
 _PASSES = "--ignore-unset passes them"
 _REPLAY_ONCE = "replay once with the captured program, or its sources and flags"
@@ -36,6 +40,7 @@ class _Judge:
     comparer: Comparer
     seen: Observation
     captured: Survey | None
+    is_edited: bool
 
     @property
     def passes_unset(self) -> bool:
@@ -49,7 +54,7 @@ class _Judge:
         name, comparer, captured = each.name, self.comparer, self.captured
         is_erratic = captured and is_through(name, captured.erratic)
         is_dropped = each.is_unused and captured and name in captured.overwritten
-        is_one_sided = each.expected is None or each.got is None
+        is_one_sided = None in (each.expected, each.got) and "@" not in name  # those come and go
         reason = NOT_REPEATED if is_erratic else _ONE_SIDED * is_one_sided
         if pair := comparer.layouts(name, each.expected, each.got, reason):
             if name in self.seen.survey.places or (captured and name in captured.places):
@@ -70,7 +75,13 @@ class _Judge:
             if not differs and isinstance(other, Record) and are_alike(expected, other):
                 differs = comparer.values(name, (pair[0], other), certain & (now == Place.ERRATIC))
         varies = NOT_REPEATED if self.captured else "it varies from one replay to the next"
-        comparer.values(name, pair, ~garbage & (then == Place.ERRATIC), varies)
+        erratic = ~garbage & (then == Place.ERRATIC)
+        if not comparer.values(name, pair, erratic, varies) and self.is_edited:
+            # It lacked something that the captured run had, so it agrees only by chance.
+            steady = (
+                erratic & (now != Place.ERRATIC) & (not any(comparer.options.tolerance(expected)))
+            )
+            comparer.unset(name, expected, steady, "depends on more than the capture holds", varies)
         for places, what in _WHAT.items():
             here = np.isin(now, places)
             if not self.captured:
@@ -100,6 +111,35 @@ class _Judge:
             else:
                 reason = "" if self.captured else _UNSURVEYED
                 self.comparer.add(name, "unset", "this pointer is left unset", reason)
+
+    def interface(self, then: Mapping[str, str]) -> None:
+        """For edited code. A replay passes each argument by its name, and has no open files."""
+        now, comparer = self.seen.plain.site, self.comparer
+        if "writes" not in then:  # an older capture
+            return
+        order = [re.sub(r":\w+", "", site.get("dummies", "")) for site in (then, now)]
+        if order[0] != order[1]:
+            detail = f"its arguments were ({order[0]}), and are now ({order[1]})"
+            comparer.add(None, "arguments", detail, "its callers may not agree; capture again")
+        known = self.captured.overwritten if self.captured else frozenset()
+        for name in sorted(dummies_with(now, "out") - dummies_with(then, "out") - known):
+            if comparer.wants(name):
+                reason = "the captured code may need what it held on entry; capture again"
+                comparer.add(name, "arguments", "is now intent(out)", reason)
+        if (
+            then.get("file_statements") != now.get("file_statements")
+            and not comparer.options.ignore_output
+        ):
+            detail = "its OPEN, CLOSE, INQUIRE or positioning statements have changed"
+            comparer.add(None, "output", detail, "--ignore-output accepts this")
+
+    def overruns(self) -> None:
+        for name in sorted(
+            self.seen.survey.overrun - (self.captured.overrun if self.captured else set())
+        ):
+            if self.comparer.wants(name):
+                reason = "" if self.captured else f"the captured code may do so too; {_REPLAY_ONCE}"
+                self.comparer.add(name, "bounds", "the routine writes outside its bounds", reason)
 
     def surroundings(self) -> None:
         """For edited code: what no field holds."""
@@ -134,13 +174,20 @@ def judge(
 ) -> Report:
     """`captured` is the captured code's survey."""
     assert call.end
-    comparer = Comparer(options, call.end, report=Report(savepoints=1))
-    judging, report = _Judge(comparer, seen, captured), comparer.report
+    comparer = Comparer(
+        options,
+        call.end,
+        report=Report(savepoints=1),
+        by_value=dummies_with(call.routine.site, "value"),
+    )
+    judging, report = _Judge(comparer, seen, captured, not is_unedited), comparer.report
     wild = seen.survey.wild | (captured.wild if captured else frozenset())
     for each in paired(call.start, call.end, seen.plain.end):
         if not is_through(each.name, wild) and comparer.wants(each.name):
             judging.field(each)
     judging.pointers()
+    judging.overruns()
+    report.states += bool(captured and captured.printed) and not options.ignore_output
     named = {
         found.field for found in (*report.differences, *report.doubts)
     } | report.uncompared.keys()
@@ -156,4 +203,5 @@ def judge(
     if not captured and call.may_not_repeat:
         doubted(report, f"the captured code may not repeat its result either; {_REPLAY_ONCE}")
     judging.surroundings()
+    judging.interface(call.routine.site)
     return report

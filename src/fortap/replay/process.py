@@ -22,11 +22,13 @@ from fortap.errors import FortapError
 from fortap.replay.fills import FILL_VARIABLES, PLAIN, Fill, inputs_of
 from fortap.replay.recorded import Call
 from fortap.replay.script import script_for
+from fortap.store.index import site_values
 from fortap.store.opening import load_store
 from fortap.store.savepoint import Savepoint
 
 _MPI_LAUNCHERS = re.compile(r"(mpirun|mpiexec|srun|aprun|jsrun|orterun)(\..*)?")
 _RANK_VARIABLES = ("OMPI_COMM_WORLD_RANK", "PMI_RANK", "PMIX_RANK", "SLURM_PROCID")
+_OF_THE_SYSTEM = re.compile(r"(PATH|TMPDIR)$|(LD|DYLD|OMP|GOMP|KMP|MKL|OPENBLAS|GFORTRAN|FORT)_")
 _MOST_NAMES = 10
 _SPARE_SECONDS = 10
 _LARGE = 2 << 30
@@ -57,6 +59,11 @@ class Output(NamedTuple):
     remarks: dict[str, list[str]]
     printed: str  # a digest of what the run printed and wrote to files; empty if nothing
     folder: Path
+
+    @property
+    def site(self) -> dict[str, str]:
+        """What is known of the routine as it was replayed."""
+        return site_values(self.remarks["site"][0])
 
     def is_of(self, call: Call) -> bool:
         """Whether the program that was run is the one that was captured."""
@@ -104,6 +111,7 @@ class Setup(NamedTuple):
     filled: Sequence[Collection[str]] = ()  # the fields of each rank
     locals_: range = range(0)
     variables: Mapping[str, str] = {}
+    is_elsewhere: bool = False  # in another time zone, and without the user's own variables
 
 
 class _Run:
@@ -125,6 +133,9 @@ class _Run:
             for k, v in os.environ.items()
             if k not in _RANK_VARIABLES and not k.startswith("FORTAP_")
         }
+        if setup.is_elsewhere:
+            environment = {k: v for k, v in environment.items() if _OF_THE_SYSTEM.match(k)}
+            environment["TZ"] = "UTC-23:31:17"
         environment |= {**setup.variables, **(FILL_VARIABLES if setup.fill else {})} | {
             "FORTAP_REPLAY": str(self.folder / "script"),
             "FORTAP_FILL": "fill" if setup.fill else "",

@@ -2,7 +2,8 @@
 
 The action of an entry is `fixed` (the data is there already), `allocate`, `point` (at DELTA
 bytes into the entry that ANCHOR numbers), `none` (no storage), `memory` (a region to point
-into, whose type may be `fenced`) or `skip`. CHILDREN is the name that components go by. INITIAL
+into, whose type may be `fenced`) or `skip`. CHILDREN is the name that components go by, or
+that of an argument in a region. INITIAL
 is the hash of its initial value in the source, and IMAGE the checksum of that value in the
 program's file, or -1. STABLE says that the storage outlives the call.
 """
@@ -12,8 +13,8 @@ import re
 from collections.abc import Callable, Collection, Mapping
 from typing import Any, NamedTuple
 
+from fortap.compare.pointers import start_of
 from fortap.replay.aliasing import Block, Region, Section, blocks_of, fence, find_links, sharing
-from fortap.replay.outputs import start_of
 from fortap.replay.recorded import Call
 from fortap.store.contents import NO_STORAGE
 from fortap.store.savepoint import Savepoint
@@ -78,6 +79,8 @@ def _inputs(call: Call, offsets: Offsets) -> tuple[list[str], set[str]]:
     blocks = blocks_of(entries)
     links = find_links(list(blocks.values()))
     fenced = fence([blocks[n] for n in call.routine.listed("open_ended") if n in blocks], links)
+    arrays = (b for b in blocks.values() if b.role == "argument" and b.shape and not b.is_object)
+    guarded = fence([block for block in arrays if not block.strides], links)
     hosts = {link.host for link in links.values()}
     regions = sorted(host for host in hosts if isinstance(host, Region))
     numbers: dict[Block | Region | None, int] = {r: len(entries) + n for n, r in enumerate(regions)}
@@ -97,7 +100,8 @@ def _inputs(call: Call, offsets: Offsets) -> tuple[list[str], set[str]]:
             action = "none" if not block else "allocate" if "role" in entry else "fixed"
             lines.append(_line(entry, action, stable, offsets))
     lines += [
-        f"#memory{n} memory {'fenced' if r in fenced else '-'} - - {r.size} 0 0 0 1 -1 0 -1"
+        f"#memory{n} memory {'fenced' if r in fenced else '-'} "
+        f"{guarded.get(r, '-')} - {r.size} 0 0 0 1 -1 0 -1"
         for n, r in enumerate(regions)
     ]
     return lines, sharing(list(blocks.values()))

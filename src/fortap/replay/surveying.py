@@ -8,14 +8,16 @@ import numpy as np
 from fastcrc import crc32
 
 from fortap.compare.fields import WILD, Options, are_alike, changed, is_through, on_entry
+from fortap.compare.pointers import aliasing
 from fortap.compare.survey import Place, Survey, keep_survey
 from fortap.compare.values import Tolerance, differing, holding
 from fortap.replay.fills import HIGH, LOW, PLAIN, inputs_of
-from fortap.replay.outputs import aliasing, paired
+from fortap.replay.outputs import paired
 from fortap.replay.process import Output, ReplayError, Setup, Stage, discard
 from fortap.replay.recorded import Call
 from fortap.store.contents import Found
 from fortap.store.record import Record
+from fortap.store.savepoint import Savepoint
 from fortap.store.values import Array
 from fortap.store.writes import may_write
 
@@ -136,9 +138,12 @@ def observe(
         Observation(output, survey=Survey(filled=frozenset(names), printed=output.printed))
         for output, names in zip(first, filled, strict=True)
     ]
+    for rank, each in enumerate(seen):
+        outputs = [each.plain, *(f[rank] for f in fills if not isinstance(f, ReplayError))]
+        each.survey.overrun = frozenset(n for o in outputs for n in o.remarks.get("overrun", []))
     try:
-        for call, each, *outputs in zip(stage.group, seen, *map(_outputs, fills), strict=True):
-            each.fills = outputs
+        for call, each, *pair in zip(stage.group, seen, *map(_outputs, fills), strict=True):
+            each.fills = pair
             _classify(call, each)
         if any(_count(each, Place.FROM_ENTRY) for each in seen):
             more = stage.run_all([Setup(PLAIN), *[Setup(HIGH), Setup(LOW)] * any(filled)])
@@ -228,10 +233,9 @@ def _overwritten(stage: Stage, seen: Observation) -> frozenset[str]:
     return frozenset(found)
 
 
-def _mark_unrepeated(call: Call, seen: Observation) -> None:
+def _mark_unrepeated(call: Call, survey: Survey, replayed: Savepoint) -> None:
     """What the captured code itself does not give again can settle nothing about an edit."""
     assert call.end
-    survey, replayed = seen.survey, seen.plain.end
     erratic = {name for name, _ in aliasing(call.start, call.end, replayed)}
     for name, _, expected, got, _ in paired(call.start, call.end, replayed):
         if is_through(name, survey.wild):
@@ -245,7 +249,7 @@ def _mark_unrepeated(call: Call, seen: Observation) -> None:
             survey.places.pop(name, None)
         if _layout(expected) != _layout(got):
             erratic.add(name)
-    survey.erratic = frozenset(erratic)
+    survey.erratic |= erratic
 
 
 def _layout(found: Found) -> object:
@@ -263,7 +267,12 @@ def survey_captured_code(
         if is_clean and not wider.survey.failure:
             seen = [replace(wider, survey=replace(wider.survey, overwritten=more))]
     for call, each in zip(stage.group, seen, strict=True):
-        _mark_unrepeated(call, each)
+        _mark_unrepeated(call, each.survey, each.plain.end)
+    if len(seen) == 1 and "unseen" in (call := stage.group[0]).routine.site:
+        # The date and the environment may be as they were captured now, and not later.
+        (result,) = stage.run_all([Setup(PLAIN, is_elsewhere=True)])
+        if not isinstance(result, ReplayError):
+            _mark_unrepeated(call, seen[0].survey, result[0].end)
     return seen
 
 
@@ -271,3 +280,10 @@ def keep_surveys(group: Sequence[Call], seen: Sequence[Observation]) -> None:
     for call, each in zip(group, seen, strict=True):
         assert call.end
         keep_survey(call.end, each.survey)
+
+
+def repeats(call: Call, seen: Observation) -> bool:
+    """Whether this run of the captured code bears out its survey."""
+    survey = replace(seen.survey, places=dict(seen.survey.places))
+    _mark_unrepeated(call, survey, seen.plain.end)
+    return survey.repeats

@@ -21,6 +21,7 @@ from fortap.replay.surveying import (
     keep_surveys,
     observe,
     outputs_only,
+    repeats,
     survey_captured_code,
 )
 from fortap.store.index import DamagedStoreError
@@ -86,12 +87,10 @@ class Trial:
             plain = stage.run(Setup(PLAIN), show=True)
             is_unedited = plain[0].is_of(stage.group[0])
         if is_unedited and captured and all(survey.repeats for survey in captured):
-            outputs = plain or stage.run(Setup(PLAIN), show=True)
-            return (
-                [Observation(o, [], s) for o, s in zip(outputs, captured, strict=True)],
-                captured,
-                True,
-            )
+            plain = plain or stage.run(Setup(PLAIN), show=True)
+            seen = [Observation(o, [], s) for o, s in zip(plain, captured, strict=True)]
+            if all(map(repeats, stage.group, seen)):
+                return seen, captured, True
         if is_unedited:
             keep_surveys(stage.group, seen := survey_captured_code(stage, plain, show=True))
             return seen, [each.survey for each in seen], True

@@ -41,6 +41,8 @@ static void repeat(const char *hex, const fortap_stream *stream) {
 
 void fortap_fill_field(const fortap_entry *entry, const fortap_stream *stream) { repeat(entry->fill, stream); }
 
+int fortap_margin_byte(void) { return chosen_byte < 0 || last_local ? 0 : chosen_byte; }
+
 /* glibc fills new memory with the complement, unless it comes from its cache of small blocks. */
 static void fill_new_memory(int byte) {
   fortap_fill_byte = byte;

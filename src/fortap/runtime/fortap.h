@@ -478,6 +478,7 @@ extern int64_t fortap_restoration; /* counts the times that the inputs were rest
 void fortap_restore_begin(fortap_script *inputs, int64_t noise_seed); /* 0: none; < 0: less */
 void fortap_restore_refill(void); /* until the walk settles, fill what is in place too */
 bool fortap_restore_again(void);
+void fortap_check_margins(void);
 bool fortap_restore_attempt(fortap_string name, fortap_string traits, int attempt);
 const char *fortap_restore_member(const fortap_member *member, bool dynamic);
 
@@ -485,7 +486,7 @@ const char *fortap_restore_member(const fortap_member *member, bool dynamic);
 void fortap_verify_begin(fortap_script *outputs);
 bool fortap_verifying(void);
 void fortap_verify_member(const fortap_member *member);
-void fortap_verify_doubt(fortap_string name, const char *what);
+void fortap_verify_finding(fortap_string name, const char *what, bool is_certain);
 int fortap_verify_end(void); /* the exit status */
 
 /* replay.c */

@@ -126,6 +126,7 @@ void fortap_main(const char *mark) {
   if (uses_mpi) call_mpi("MPI_Init", NULL, NULL);
   repeats = number_in("FORTAP_REPEAT");
   fortap_procedure start = *entry ? fortap_find_symbol(entry) : NULL;
+  fortap_replay_remark("site", fortap_string_of(about));
   fortap_replay_remark("program", fortap_string_of(fortap_program_identity()));
   free(obstacle);
   free(entry);
@@ -183,6 +184,7 @@ static void note_time(const char *what) {
 bool fortap_replay_next(void) {
   if (runs > 1) note_time("time");
   fortap_fills_stop();
+  if (runs == 1) fortap_check_margins();
   if (runs++ > repeats) {
     int status = fortap_verifying() ? fortap_verify_end() : 0;
     if (report) fputs("done 0\n", report);

@@ -8,7 +8,7 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-enum { CHUNK = 512 << 10, MOST_ROUNDS = 100, FENCE = 256 << 20 };
+enum { CHUNK = 512 << 10, MOST_ROUNDS = 100, FENCE = 256 << 20, MARGIN = 16 << 10 };
 
 int64_t fortap_restoration;
 const fortap_plan_t *fortap_replayed_plan;
@@ -153,7 +153,7 @@ static bool keeps_new_initial_value(const fortap_entry *entry, const fortap_memb
     keeps = is_edited && entry->crc == (entry->image ? entry->image : fortap_crc_of_zeros(stream.size));
   }
   if (is_edited) fortap_replay_remark(keeps ? "initial" : "restored-over", member->name);
-  if (is_edited && !keeps) fortap_verify_doubt(member->name, "its initial value was edited, and the captured value may come from the old one");
+  if (is_edited && !keeps) fortap_verify_finding(member->name, "its initial value was edited, and the captured value may come from the old one", false);
   return is_edited && keeps;
 }
 
@@ -195,12 +195,30 @@ static char *fenced_memory(size_t size) {
   return start == MAP_FAILED || mprotect(start, usable, PROT_READ | PROT_WRITE) ? NULL : start + usable - size;
 }
 
-static char *spare_memory(fortap_entry *entry, int64_t size) {
-  bool fenced = strcmp(entry->type, "fenced") == 0;
-  if (!entry->spare) entry->spare = fenced ? fenced_memory((size_t)size) : calloc((size_t)size + 128, 1);
-  if (!entry->spare) fortap_replay_problem("memory", fortap_string_of(entry->name));
+static bool is_fenced(const fortap_entry *entry) { return strcmp(entry->type, "fenced") == 0; }
+
+/* It has a margin on each side, in which a write past an argument's bounds shows. */
+static char *spare_memory(fortap_entry *entry) {
+  size_t size = (size_t)entry->size;
+  if (entry->spare) return entry->spare;
+  char *start = is_fenced(entry) ? fenced_memory(MARGIN + size) : calloc(size + 2 * MARGIN + 64, 1);
+  if (!start) fortap_replay_problem("memory", fortap_string_of(entry->name));
   fortap_replay_check();
-  return entry->spare + (fenced ? 0 : -(uintptr_t)entry->spare % 64);
+  entry->spare = start + MARGIN + (is_fenced(entry) ? 0 : -(uintptr_t)start % 64);
+  memset(entry->spare - MARGIN, fortap_margin_byte(), MARGIN);
+  memset(entry->spare + size, fortap_margin_byte(), is_fenced(entry) ? 0 : MARGIN);
+  return entry->spare;
+}
+
+static bool is_spoilt(const char *margin) { return *margin != (char)fortap_margin_byte() || memcmp(margin, margin + 1, MARGIN - 1); }
+
+void fortap_check_margins(void) {
+  for (const fortap_entry *entry = script->entries; entry < script->entries + script->count; entry++) {
+    if (!entry->spare || *entry->children == '-') continue;
+    if (!is_spoilt(entry->spare - MARGIN) && (is_fenced(entry) || !is_spoilt(entry->spare + entry->size))) continue;
+    fortap_replay_remark("overrun", fortap_string_of(entry->children));
+    fortap_verify_finding(fortap_string_of(entry->children), "the routine now writes outside its bounds", true);
+  }
 }
 
 /* A polymorphic variable takes its type from fortap_current. */
@@ -239,7 +257,7 @@ static void make(const fortap_entry *entry, int attempt) {
 static void aim(fortap_entry *entry) {
   fortap_entry *anchor = &script->entries[entry->anchor];
   if (is(anchor, "memory") && !is_placed(anchor)) {
-    anchor->address = spare_memory(anchor, anchor->size);
+    anchor->address = spare_memory(anchor);
     anchor->size_now = anchor->size;
     anchor->placed_in = fortap_restoration;
   }

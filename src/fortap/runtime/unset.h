@@ -15,6 +15,7 @@ extern int fortap_fill_byte; /* -1: memory is left as it is */
 bool fortap_fills_read(char *text, fortap_script *inputs);
 void fortap_fill_field(const fortap_entry *entry, const fortap_stream *stream);
 void fortap_fill_local(fortap_string name, const fortap_array *array);
+int fortap_margin_byte(void);
 void fortap_fills_start(void);
 void fortap_fills_stop(void);
 /* It gives back `result`, so that it can be a tail call and reach up to the caller's frame. */

@@ -52,9 +52,9 @@ static void report(int status, const char *name, const char *what) {
   found[status]++;
 }
 
-void fortap_verify_doubt(fortap_string name, const char *what) {
+void fortap_verify_finding(fortap_string name, const char *what, bool is_certain) {
   const fortap_entry *entry = script ? fortap_script_find(script, name) : NULL;
-  if (script && !(entry && strcmp(entry->action, "skip") == 0)) report(CANNOT_TELL, name.bytes, what);
+  if (script && !(entry && strcmp(entry->action, "skip") == 0)) report(is_certain ? DIFFERENT : CANNOT_TELL, name.bytes, what);
 }
 
 /* A run with fills shows whether the code still sets what the captured code did. */
@@ -115,7 +115,11 @@ void fortap_verify_member(const fortap_member *member) {
     bool is_wild = fortap_fill_byte > 0 && fortap_string_is(member->reason, "unreadable");
     if (!member->reason.length || is_wild) report(DIFFERENT, entry->name, is_wild ? "is now left unset" : "has data, but had none in the capture");
     compared++;
-  } else if (!fortap_entry_fits(entry, member)) {
+    return;
+  }
+  if (fortap_has_word(member->traits, "argument") && member->array.rank == entry->rank) /* its bounds are its own affair */
+    memcpy(entry->lower, member->array.lower, (size_t)entry->rank * sizeof *entry->lower);
+  if (!fortap_entry_fits(entry, member)) {
     report(DIFFERENT, entry->name, "has another type or other bounds, or no data");
   } else if (!member->object) {
     compare(entry, member);

@@ -1,4 +1,4 @@
-"""What a routine may assign, from the key `writes` of its line. See docs/format.md."""
+"""What a routine may assign, from the keys `writes` and `dummies`. See docs/format.md."""
 
 import functools
 import re
@@ -20,3 +20,9 @@ def may_write(site: Mapping[str, str], field: str) -> bool:
         return True
     names = re.findall(r"[a-z][\w$]*", field.rpartition("::")[2])
     return not _listed(site["writes"]).isdisjoint(names)
+
+
+def dummies_with(site: Mapping[str, str], attribute: str) -> set[str]:
+    """The attribute is `out` or `value`."""
+    dummies = (each.split(":") for each in site.get("dummies", "").split(","))
+    return {name for name, *attributes in dummies if attribute in attributes}

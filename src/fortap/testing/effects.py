@@ -13,7 +13,7 @@ from fortap.store.index import decoded
 from fortap.store.record import Record
 from fortap.store.savepoint import Savepoint
 from fortap.store.values import Array
-from fortap.store.writes import knows_writes, may_write
+from fortap.store.writes import dummies_with, knows_writes, may_write
 from fortap.testing.fields import AXES, Field, is_changed, window_of
 
 _PLACE = ("address", "strides", "shape", "type", "crc")
@@ -24,15 +24,16 @@ def path_to(name: str) -> list[str]:
     return [*(name[: step.start()] for step in STEP.finditer(name)), name]
 
 
-def _results(end: Savepoint) -> dict[str, Record]:
+def _results(start: Savepoint, end: Savepoint) -> dict[str, Record]:
     """Without the modes that the call changed, such as rounding, and pointers' former targets."""
     records = (each for each in end.contents.records.items() if FORMER not in each[0])
+    records = (each for each in records if each[0] not in dummies_with(start.site, "value"))
     return {n: record for n, record in records if not n.endswith("@exit") or n == "return@exit"}
 
 
 def _changed(start: Savepoint, end: Savepoint) -> set[str]:
     before = start.contents.hidden | start.contents.records
-    return {name for name, now in _results(end).items() if is_changed(before.get(name), now)}
+    return {name for name, now in _results(start, end).items() if is_changed(before.get(name), now)}
 
 
 def _entries(point: Savepoint) -> dict[str, dict[str, Any]]:
@@ -61,7 +62,7 @@ class Effects:
         self.site = start.site
         self.is_stencil = "stencil" in self.site
         self.before = start.contents.hidden | start.contents.records
-        self.after = _results(end)
+        self.after = _results(start, end)
         self.changed = _changed(start, end)
         self.survey = survey_of(end)
         self.can_be_surveyed = not self.survey and not self.is_stencil

@@ -86,7 +86,7 @@ def plan_routine(routine: Routine, settings: Settings, analysis: Analysis) -> tu
                 start.append(entry_bytes)
         elif symbol.has("optional"):  # it has no bytes yet, but a replay must know if it is there
             start.append(Guard(symbol.name, Test("present", symbol.name), (), hidden=True))
-        if not symbol.has("intent(in)", "value") or symbol.has("pointer"):
+        if not symbol.has("intent(in)") or symbol.has("pointer"):
             end.append(_item(state, symbol, extents))
         elif state.leads_to_pointers(symbol):
             end.append(_item(state, symbol, extents, constant=True))
