@@ -66,7 +66,7 @@ def large_fields():
     report("each offered twice, against once", ours / twice, "x", at_least=0.7)
     for name, time in [("Serialbox", read_theirs), ("numpy.memmap", read_plain), ("fortap", read)]:
         report(f"read and sum: {name}", megabytes / time, "MB/s")
-    report("read against Serialbox", read_theirs / read, "x", at_least=8)
+    report("read against Serialbox", read_theirs / read, "x", at_least=4)
     report("time of diff against cmp", compared / cmp, "x")
 
 

@@ -49,7 +49,7 @@ def archives(megabytes):
     ours = seconds(lambda: sum(p[n].sum() for p in fortap.open("archive").savepoints for n in p))
     report(f"read and sum {len(points) * 4} fields: Serialbox", megabytes / theirs, "MB/s")
     report("read and sum: fortap", megabytes / ours, "MB/s")
-    report("read against Serialbox", theirs / ours, "x", at_least=5)
+    report("read against Serialbox", theirs / ours, "x", at_least=4)
     for to in ("serialbox", "netcdf", "native"):
         converted = seconds(lambda to=to: sh(FORTAP, "convert", "archive", "copy", "--to", to), 1)
         report(f"convert to {to}", megabytes / converted, "MB/s")

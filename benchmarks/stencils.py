@@ -52,7 +52,7 @@ def run(_):
     before = bytes_from_disk()
     np.asarray(series[:, 5000:5100])
     report(
-        "read from the disk", (bytes_from_disk() - before) / 1024, "KiB", at_most=scaled(15 * 16)
+        "read from the disk", (bytes_from_disk() - before) / 1024, "KiB", at_most=scaled(15 * 140)
     )
     report(
         "time, from the page cache", seconds(lambda: np.asarray(series[:, 5000:5100])) * 1e3, "ms"

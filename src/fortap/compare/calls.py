@@ -4,9 +4,7 @@ A difference that the call produced is certain. One that it only inherited may b
 in a work array or in padding, unless something shows that the program set it.
 """
 
-import contextlib
 import functools
-from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -14,30 +12,31 @@ import numpy as np
 
 from fortap.compare.fields import (
     FORMER,
-    WILD,
     Comparer,
     Options,
     are_alike,
     changed,
-    is_through,
     on_entry,
 )
 from fortap.compare.omissions import doubt_omissions
 from fortap.compare.pointers import aliasing
 from fortap.compare.report import Report
+from fortap.compare.savepoints import (
+    Finder,
+    Pair,
+    compare_pair,
+    comparer_for,
+    despite_damage,
+    paired_records,
+)
 from fortap.compare.survey import LOST, Place, Survey, survey_of
 from fortap.compare.values import compare, differing, like_addresses, no_elements
 from fortap.store.contents import Found
-from fortap.store.index import DamagedStoreError
 from fortap.store.origin import have_same_code
 from fortap.store.record import Record
 from fortap.store.savepoint import Savepoint
 from fortap.store.values import Array
 from fortap.store.writes import dummies_with, may_write
-
-Pair = tuple[Savepoint, Savepoint]
-#: For a field that one savepoint lacks: what to compare, if anything.
-Finder = Callable[[str, Found, Found], tuple[Found, Found] | None]
 
 _PASSES = "--ignore-unset passes them"
 NO_EFFECT = f"no result of the call differs, so these may be bytes that nobody set; {_PASSES}"
@@ -57,75 +56,10 @@ class _Field(NamedTuple):
     differs: Array
 
 
-@contextlib.contextmanager
-def _readable(comparer: Comparer, name: str | None = None) -> Iterator[None]:
-    """Damage spoils only the field or the savepoint that it is in."""
-    try:
-        yield
-    except DamagedStoreError as error:
-        comparer.add(name, "damaged", error.cause, "restore the file, or capture again")
-        comparer.report.damage.append(error)
-
-
-def _begin(pair: Pair, options: Options) -> Comparer:
-    a, b = pair
-    comparer = Comparer(options, a, b, Report(savepoints=1))
-    for key in () if a.problems or b.problems else {**a.meta, **b.meta}:
-        one, other = (repr(s.meta[key]) if key in s.meta else "nothing" for s in pair)
-        if one != other and not (key == "call" and options.pair_by):
-            comparer.add(None, "meta", f"metadata {key} is {one} against {other}")
-    return comparer
-
-
-def _records(
-    comparer: Comparer, pair: Pair, find: Finder | None = None
-) -> Iterator[tuple[str, tuple[Record, Record]]]:
-    """Compares all but the values, and gives the fields whose elements can be paired."""
-    with _readable(comparer):
-        a, b = (side.contents for side in pair)
-        wild = {name for side in (a, b) for name, why in side.missing.items() if why == WILD}
-        known_set = functools.cache(lambda: _known_set(pair, wild))
-        for full_name in dict.fromkeys([*a.full_names, *b.full_names]):
-            x, y = a.find(full_name), b.find(full_name)
-            name = (a if x else b).shown(full_name)
-            if not comparer.wants(name):
-                continue
-            if find and (x is None or y is None):
-                if not (found := find(full_name, x, y)):
-                    comparer.report.uncompared[name] = "only one version of the code uses it"
-                    continue
-                x, y = found
-            if name in wild:  # a pointer that was never set can look like any other
-                reason = "a pointer that was never set may hold anything"
-                is_certain = y == WILD and x != WILD and not comparer.at.is_start
-                is_empty = not any(isinstance(side, Record) and side.nbytes for side in (x, y))
-                if is_certain or not (is_empty or comparer.options.ignore_unset):
-                    comparer.layouts(
-                        name, x, y, reason * (not is_certain or name not in known_set())
-                    )
-            elif not is_through(name, wild) and (records := comparer.layouts(name, x, y)):
-                yield name, records
-
-
-def _known_set(ends: Pair, pointers: set[str]) -> set[str]:
-    """Those that the first run sets, if the second has other code."""
-    survey = None if have_same_code(*(side.index for side in ends)) else survey_of(ends[0])
-    return pointers - survey.wild if survey else set()
-
-
-def compare_pair(pair: Pair, options: Options) -> Report:
-    """For savepoints that the program wrote itself, in which every value counts."""
-    comparer = _begin(pair, options)
-    for name, records in _records(comparer, pair):
-        with _readable(comparer, name):
-            comparer.values(name, records)
-    return comparer.report
-
-
 def _differing_fields(comparer: Comparer, pair: Pair, find: Finder) -> dict[str, _Field]:
     found = {}
-    for name, records in _records(comparer, pair, find):
-        with _readable(comparer, name):
+    for name, records in paired_records(comparer, pair, find):
+        with despite_damage(comparer, name):
             limit = comparer.options.tolerance(records[0])
             if compare(records, limit).differing:
                 found[name] = _Field(name, records, differing(*records, limit))
@@ -223,9 +157,8 @@ class _Call:
             comparer.discount(take(surely_stale))
             self.settle(comparer, of, take(maybe_stale | self.is_same_code), _UNKNOWN)
         self.inherited[of.name] = take(inherited)
-        self.settle(
-            comparer, of, take(surely_stale & bool(self.inputs)), _GARBAGE
-        )  # copied padding
+        copied_padding = take(surely_stale & bool(self.inputs))
+        self.settle(comparer, of, copied_padding, _GARBAGE)
         comparer.values(of.name, of.pair, rest)
 
     def judge_input(self, of: _Field, has_effect: bool) -> bool:
@@ -263,7 +196,7 @@ class _Call:
             comparer.discount(unset)
             self.settle(comparer, of, among & ~unset, _UNKNOWN)
 
-    def judge_habits(self) -> None:
+    def judge_the_rest(self) -> None:
         """What the values do not show, if they all agree."""
         comparer, (first, second) = self.at_end, self.surveys
         if comparer.report.differences or self.at_start.report.differences:
@@ -294,14 +227,16 @@ class _Call:
         meant = {name for name, of in self.inputs.items() if self.judge_input(of, has_effect)}
         for output in self.outputs.values():
             self.judge_inherited(output, meant)
-        self.judge_habits()
+        self.judge_the_rest()
 
 
 def compare_call(starts: Pair, ends: Pair | None, options: Options) -> list[Report]:
     """A report for the start, and one for the end if there is one."""
     if not ends or any(side.problems for side in (*starts, *ends)):
-        return [compare_pair(pair, options) for pair in (starts, ends) if pair]
-    at_start, at_end = _begin(starts, options), _begin(ends, options)
+        is_repeat = have_same_code(starts[0].index, starts[1].index)
+        reason = "the call lacks an end, so these may be bytes that nobody set" * is_repeat
+        return [compare_pair(pair, options, reason) for pair in (starts, ends) if pair]
+    at_start, at_end = comparer_for(starts, options), comparer_for(ends, options)
     at_end.by_value = dummies_with(starts[0].site, "value")
 
     def as_input(name: str, x: Found, y: Found) -> tuple[Found, Found] | None:
@@ -317,7 +252,7 @@ def compare_call(starts: Pair, ends: Pair | None, options: Options) -> list[Repo
 
     inputs = _differing_fields(at_start, starts, as_input)
     outputs = _differing_fields(at_end, ends, as_output)
-    with _readable(at_end):
+    with despite_damage(at_end):
         _Call(starts, ends, at_start, at_end, inputs, outputs).judge()
     doubt_omissions(at_end, starts[0])
     return [at_start.report, at_end.report]

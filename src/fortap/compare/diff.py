@@ -3,9 +3,10 @@
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
-from fortap.compare.calls import NO_EFFECT, Pair, compare_call, compare_pair
+from fortap.compare.calls import NO_EFFECT, compare_call
 from fortap.compare.fields import Options
 from fortap.compare.report import Difference, Report
+from fortap.compare.savepoints import Pair, compare_pair
 from fortap.errors import FortapError, suggestion
 from fortap.progress import Advance
 from fortap.store.capture import Store

@@ -147,8 +147,12 @@ def like_addresses(record: Record, address: int) -> Array:
     1 << 47, and glibc's free lists hold those addresses shifted by 12 bits.
     """
     lowest = 0x5500 << 32 if record.type in ("integer", "logical") else 1 << 32
-    data, skip = np.frombuffer(record.read(), np.uint8), -address % 8
-    whole = data[skip : skip + max(len(data) - skip, 0) // 8 * 8]
-    numbers, in_bytes = words(record, whole, 8), np.zeros(len(data), bool)
-    in_bytes[skip : skip + len(whole)] = np.repeat((lowest <= numbers) & (numbers < 1 << 47), 8)
-    return np.asarray(in_bytes.reshape(-1, record.size).any(axis=1))
+    masks = []
+    for chunk in record.chunks():
+        data, skip = np.frombuffer(chunk, np.uint8), -address % 8
+        whole = data[skip : skip + max(len(data) - skip, 0) // 8 * 8]
+        numbers, in_bytes = words(record, whole, 8), np.zeros(len(data), bool)
+        in_bytes[skip : skip + len(whole)] = np.repeat((lowest <= numbers) & (numbers < 1 << 47), 8)
+        masks.append(in_bytes.reshape(-1, record.size).any(axis=1))
+        address += len(data)
+    return np.concatenate(masks)
