@@ -1,5 +1,11 @@
 """Edits that leave the captured values alone, and still change what a call does or do not."""
 
+import shutil
+
+import pytest
+
+from fortap.compare.survey import Place, survey_of
+
 TEXT = """
     module m
       real, target :: a(2) = 1, b(2) = 1
@@ -107,3 +113,62 @@ def test_a_harmless_edit_is_not_blamed_for_the_environment(project):
     project.fortap("replay capture p.f90", status=2)
     edit(project, "x*2", "3*x", text=text)
     project.fortap("replay capture p.f90", status=1)
+
+
+def test_an_overrun_that_copies_from_one_array_to_another(project):
+    text = "subroutine s(n, u, v)\nreal u(n), v(n)\ndo i = 1, n\nv(i) = u(i)\nend do\nend\n"
+    text += "real :: u(3) = 1, v(3) = 2\ncall s(2, u, v)\nend\n"
+    project.capture(text, "--routine s")
+    edit(project, "1, n", "1, n + 1", text=text)
+    project.fortap("replay capture p.f90", status=1)
+
+
+def test_with_no_survey_zeros_in_an_argument_with_no_intent_are_a_doubt(project):
+    text = "subroutine s(y)\ny = 0\ny = y + 2\nend\ny = 0\ncall s(y)\nend\n"
+    project.capture(text, "--routine s --no-survey")
+    for old, new, status in [("y + 2", "2 + y", 0), ("s(y)\ny = 0", "s(y)", 2)]:
+        edit(project, old, new, text=text)
+        project.fortap("replay capture p.f90", status)
+
+
+def test_a_timer_that_did_not_tick_is_still_known_for_one(project):
+    text = """
+        subroutine s(x, k)
+          integer values(8)
+          call date_and_time(values=values)
+          k = values(1); x = x*2
+        end
+        x = 1
+        call s(x, k)
+        end
+    """
+    survey = survey_of(project.capture(text, "--routine s").savepoint("s_out"))
+    assert {name: list(each) for name, each in survey.places.items()} == {"k": [Place.ERRATIC]}
+
+
+@pytest.mark.gfortran
+def test_a_message_that_arrives_later_and_a_rank_that_was_lost(project):
+    text = """
+        subroutine s(u, me)
+          use mpi
+          real u(2)
+          if (me == 0) call mpi_send(u(1), 1, mpi_real, 1, 0, mpi_comm_world, i)
+          u(2) = 2
+        end
+        use mpi
+        real :: u(2) = 1
+        call mpi_init(i); call mpi_comm_rank(mpi_comm_world, me, i)
+        call s(u, me)
+        if (me == 1) call mpi_recv(u(1), 1, mpi_real, 0, 0, mpi_comm_world, mpi_status_ignore, i)
+        call mpi_finalize(i)
+        end
+    """
+    launch = "--launch 'mpirun --oversubscribe -np 2'"
+    project.write("p.f90", text)
+    project.fortap(f"run p.f90 --routine s {launch}", FC="mpif90")
+    edit(project, "send(u(1)", "send(u(2)", text=text)
+    assert "send messages" in project.fortap(f"replay capture p.f90 {launch}", 2, FC="").stdout
+    shutil.copytree(
+        project.path / "capture", project.path / "part", ignore=shutil.ignore_patterns("rank-1.*")
+    )
+    assert "lacks this rank" in project.fortap("diff capture part", status=2).stdout

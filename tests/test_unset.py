@@ -343,7 +343,9 @@ def test_a_replay_that_lacked_its_files_does_not_spoil_later_verdicts(project):
     project.capture(text, "--routine s")
     replay(project, 2)
     replay(project, 0, "--cwd .")
+    replay(project, 2)
     edited(project, "merge(1", "merge(3", text)
+    replay(project, 2)
     replay(project, 1, "--cwd .")
 
 

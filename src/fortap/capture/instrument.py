@@ -17,7 +17,7 @@ from fortap.capture.backends.native.replay import obstacle, replay_code
 from fortap.capture.backends.native.savepoints import capture_hook, stencil_code
 from fortap.capture.backends.native.writer import Writer
 from fortap.capture.frontends.boundary import pointer_targets, prelude
-from fortap.capture.frontends.parallelism import asks_whether_mpi_runs, team_use
+from fortap.capture.frontends.parallelism import asks_whether_mpi_runs, leaves_messages, team_use
 from fortap.capture.frontends.state import why_not_editable
 from fortap.capture.frontends.stencil.regions import Stencil
 from fortap.capture.plan import LeftOut, Region, leaves
@@ -146,6 +146,7 @@ class _File:
             file_statements=",".join(f"{word}:{n}" for word, n in sorted(on_files.items())),
             calls_unseen="yes" if any("than variables" not in what for what in unseen) else "",
             communicates="yes" if region.communicates else "",
+            leaves_messages="yes" if leaves_messages(state.usage) else "",
             asks_mpi="yes" if asks_whether_mpi_runs(state.usage) else "",
             prelude=" or ".join(earlier),
             prelude_code=short_hash(repr(sorted(earlier.values()))) if earlier else "",
@@ -249,7 +250,9 @@ class _File:
 
 
 def _dummy_text(symbol: Symbol) -> str:
-    return symbol.name + ":out" * symbol.has("intent(out)") + ":value" * symbol.has("value")
+    marks = {"out": symbol.has("intent(out)"), "value": symbol.has("value")}
+    marks["bare"] = not symbol.has("intent(in)", "intent(out)", "intent(inout)", "value")
+    return ":".join([symbol.name, *(mark for mark, holds in marks.items() if holds)])
 
 
 def _is_in_main(scope: Scope) -> bool:

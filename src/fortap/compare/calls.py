@@ -171,13 +171,14 @@ class _Call:
         is_static = "image" in entry and not ("%" in of.name and self.is_same_code)
         if are_alike(of.pair[0], after) and (is_unread or not (has_effect or is_static)):
             left = self.inherited.get(of.name)
-            harmless |= True if left is None else ~left
+            harmless |= True if left is None or (is_unread and not is_static) else ~left
         elif are_alike(of.pair[0], after) and has_effect and of.name not in self.outputs:
             self.settle(comparer, of, of.differs & ~harmless, _WORK_ARRAY)
             return False
         comparer.discount(of.differs & harmless)
         is_constant = after is None or not may_write(self.starts[0].site, of.name)
         is_constant &= not of.pair[0].shape and entry.get("role") == "argument"
+        is_constant &= bool(self.outputs) or not self.is_same_code  # it may be unset and unused
         is_probe = not self.at_end.report.fields and not self.is_same_code
         if is_static or is_constant or is_probe or (has_effect and not is_unread):
             return comparer.values(of.name, of.pair, of.differs & ~harmless)

@@ -1,5 +1,6 @@
 """Compares two captures: pairs their savepoints, then their fields."""
 
+import functools
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
@@ -56,10 +57,18 @@ def _starts_call(pair: Pair) -> bool:
     return all(side.is_start and side.index.routines for side in pair)
 
 
+@functools.lru_cache(maxsize=2)
+def _job_size(store: Store) -> int:
+    sizes = (i.parse(line).get("mpi_size") for i in store.indexes for line in i.routines[:1])
+    return max((size for size in sizes if isinstance(size, int)), default=0)
+
+
 def _alone(only: Savepoint, own: Store, other: Store) -> Report:
     found = Difference(only, None, "savepoint", f"only in {own.path}")
-    if other.problems or only.problems:
-        reason = "a capture is incomplete; capture again"
+    lacks_rank = only.rank not in other.ranks and only.rank < _job_size(other)
+    if other.problems or only.problems or lacks_rank:
+        reason = "the other capture lacks this rank" if lacks_rank else "a capture is incomplete"
+        reason += "; capture again" + ", or give --rank" * lacks_rank
         return Report(doubts=[replace(found, reason=reason)])
     return Report([found])
 

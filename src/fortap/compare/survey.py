@@ -54,6 +54,7 @@ class Survey:
     erratic: frozenset[str] = frozenset()
     overrun: frozenset[str] = frozenset()  # arguments past whose bounds the call writes
     printed: str | None = ""  # a digest of what it prints and writes to files; None if that varies
+    had_files: bool = False  # it was made in a directory that the user chose
     failure: str = ""  # how the call ended when unset memory was not zero
 
     def places_in(self, record: Record) -> "Array":
@@ -115,6 +116,7 @@ def survey_of(end: Savepoint) -> Survey | None:
         return Survey(
             {name: _places(end, name, packed) for name, packed in entry["places"].items()},
             printed=entry["printed"],
+            had_files=entry.get("had_files", False),
             **names,
         )
     except (AttributeError, KeyError, TypeError, ValueError, zlib.error):
@@ -124,6 +126,7 @@ def survey_of(end: Savepoint) -> Survey | None:
 def keep_survey(end: Savepoint, survey: Survey) -> None:
     """Does nothing to a capture that cannot be written. A survey that failed tells nothing."""
     entry: dict[str, Any] = {"survey": _key(end), "printed": survey.printed}
+    entry |= {"had_files": True} if survey.had_files else {}
     entry |= {key: sorted(getattr(survey, key)) for key in _NAME_SETS}
     entry["places"] = {
         name: base64.b64encode(zlib.compress(places.data, 1)).decode()

@@ -54,12 +54,15 @@ def _expected(call: Call, survey: Survey, options: Options, data: BinaryIO) -> E
 
 
 def _mentions(kernel: Kernel, sources: Path) -> dict[str, int]:
-    """How often the sources have the name of each lasting variable and each component."""
+    """How often the sources have the name of each variable, component and uncalled routine."""
     program, types, names = kernel.job.program, kernel.job.types, set[str]()
     for scope in (s for path in kernel.objects.made for s in program.scopes_in(path)):
+        names.update(header.name for header in scope.unit.headers)
         if scope.is_readable:
             names.update(symbol.name for symbol in shared_variables(scope))
             names.update(name for each in types.defined_in(scope) for name in each.components)
+    reached = (scope for target in kernel.job.targets for scope in target.state.usage.routines)
+    names -= {header.name for scope in reached for header in scope.unit.headers}
     texts = (file.read_bytes().lower() for file in sources.rglob("*") if file.is_file())
     counts = Counter(w for text in texts for w in re.findall(rb"\w+", re.sub(rb"!.*", b"", text)))
     return {name: counts[name.encode()] for name in sorted(names)}

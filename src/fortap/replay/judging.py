@@ -75,7 +75,7 @@ class _Judge:
             if not differs and isinstance(other, Record) and are_alike(expected, other):
                 differs = comparer.values(name, (pair[0], other), certain & (now == Place.ERRATIC))
         varies = NOT_REPEATED if self.captured else "it varies from one replay to the next"
-        erratic = ~garbage & (then == Place.ERRATIC)
+        erratic = then == Place.ERRATIC
         if not comparer.values(name, pair, erratic, varies) and self.is_edited:
             # It lacked something that the captured run had, so it agrees only by chance.
             steady = (
@@ -87,7 +87,7 @@ class _Judge:
             if not self.captured:
                 self.question(name, expected, here & ~(differs & certain), what, _UNSURVEYED)
             elif places[0] >= Place.NEVER_SET:
-                self.question(name, expected, here & ~was_garbage, f"now {what}", "")
+                self.question(name, expected, here & (then < Place.NEVER_SET), f"now {what}", "")
             elif not differs:
                 self.question(name, expected, here & (then == Place.SET), f"now {what}", "")
         if self.captured:
@@ -133,6 +133,12 @@ class _Judge:
             detail = "its OPEN, CLOSE, INQUIRE or positioning statements have changed"
             comparer.add(None, "output", detail, "--ignore-output accepts this")
 
+    def messages(self, site: Mapping[str, str]) -> None:
+        if "leaves_messages" in site and not self.comparer.options.ignore_output:
+            detail = "it may send messages that are received after it returns"
+            reason = "those are not compared; replay its caller, or --ignore-output accepts this"
+            self.comparer.add(None, "output", detail, reason)
+
     def overruns(self) -> None:
         for name in sorted(
             self.seen.survey.overrun - (self.captured.overrun if self.captured else set())
@@ -158,6 +164,14 @@ class _Judge:
             else:
                 detail, remedy = f"{what} is not in the capture", f"{_REPLAY_ONCE}, or "
             self.comparer.add(None, "output", detail, f"{remedy}--ignore-output accepts this")
+
+
+def doubt_zeros(call: Call, names: list[str], report: Report, options: Options) -> None:
+    assert call.end
+    comparer = Comparer(options, call.end, report=report)
+    for name in filter(comparer.wants, names):
+        detail = "has no INTENT, held zeros on entry, and is not overwritten"
+        comparer.add(name, "unset", detail, _UNSURVEYED)
 
 
 def doubted(report: Report, reason: str) -> None:
@@ -203,5 +217,6 @@ def judge(
     if not captured and call.may_not_repeat:
         doubted(report, f"the captured code may not repeat its result either; {_REPLAY_ONCE}")
     judging.surroundings()
+    judging.messages({**call.routine.site, **seen.plain.site})
     judging.interface(call.routine.site)
     return report

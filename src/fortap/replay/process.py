@@ -111,7 +111,7 @@ class Setup(NamedTuple):
     filled: Sequence[Collection[str]] = ()  # the fields of each rank
     locals_: range = range(0)
     variables: Mapping[str, str] = {}
-    is_elsewhere: bool = False  # in another time zone, and without the user's own variables
+    is_elsewhere: bool = False  # with clocks that jump, and without the user's own variables
 
 
 class _Run:
@@ -135,7 +135,7 @@ class _Run:
         }
         if setup.is_elsewhere:
             environment = {k: v for k, v in environment.items() if _OF_THE_SYSTEM.match(k)}
-            environment["TZ"] = "UTC-23:31:17"
+            environment["FORTAP_JUMBLE_CLOCKS"] = "1"
         environment |= {**setup.variables, **(FILL_VARIABLES if setup.fill else {})} | {
             "FORTAP_REPLAY": str(self.folder / "script"),
             "FORTAP_FILL": "fill" if setup.fill else "",
@@ -278,7 +278,7 @@ class Stage:
 
     def _timeout(self, setup: Setup) -> float | None:
         """A fill can send the call into an endless loop."""
-        if self.seconds is None or setup.fill in (None, PLAIN):
+        if self.seconds is None or (setup.fill in (None, PLAIN) and not setup.is_elsewhere):
             return self.replayer.timeout
         return round(_SPARE_SECONDS + 20 * self.seconds)
 

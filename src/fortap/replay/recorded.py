@@ -233,7 +233,8 @@ def obstacle(group: Sequence[Call]) -> str:
     if routine.site.get("obstacle"):
         return routine.site["obstacle"]
     if any(call.end is None for call in group):
-        return "the call did not return, so there is nothing to compare with"
+        lost = ", or the capture has lost its end" * bool(group[0].start.index.problems)
+        return f"the call did not return{lost}, so there is nothing to compare with"
     for name, why in (item for call in group for item in call.missing.items()):
         if why == UNKNOWN_TYPE and name.isidentifier():
             return (

@@ -19,7 +19,7 @@ from fortap.store.contents import Found
 from fortap.store.record import Record
 from fortap.store.savepoint import Savepoint
 from fortap.store.values import Array
-from fortap.store.writes import may_write
+from fortap.store.writes import dummies_with, may_write
 
 _ROUNDING = 1e-4  # a fill is huge, so a smaller relative change comes from the order of threads
 # Each input that a call may overwrite is tried in a run of its own.
@@ -193,6 +193,7 @@ def _candidates(stage: Stage) -> list[Record]:
     for stored, before in inputs.items():
         after = call.end.contents.find(stored)
         is_input = before.name not in call.start.contents.hidden and stored not in script.shared
+        is_input &= stored not in dummies_with(call.routine.site, "value")
         if is_input and isinstance(after, Record) and are_alike(before, after):
             is_changed = before.crc != after.crc
             if is_changed or may_write(call.routine.site, stored):
@@ -218,10 +219,10 @@ def _is_overwritten(call: Call, seen: Observation, tried: Output, before: Record
     return overwrites and tried.printed == seen.fills[0].printed
 
 
-def _overwritten(stage: Stage, seen: Observation) -> frozenset[str]:
+def _overwritten(stage: Stage, seen: Observation, candidates: list[Record]) -> frozenset[str]:
     """Old code has no INTENT, and work arrays live in modules. Each field tried costs a run."""
-    found, candidates = set(), _candidates(stage)
-    while batch := [candidates.pop(0) for _ in candidates[:3]]:
+    found = set()
+    for batch in (candidates[at : at + 3] for at in range(0, len(candidates), 3)):
         results = stage.run_all([Setup(HIGH, [seen.survey.filled | {r.name}]) for r in batch])
         found |= {
             record.name
@@ -261,13 +262,18 @@ def survey_captured_code(
 ) -> list[Observation]:
     """The stage must run the very code that was captured."""
     seen = observe(stage, outputs_only(stage), plain, show)
-    if len(seen) == 1 and not seen[0].survey.failure and (more := _overwritten(stage, seen[0])):
+    if (
+        len(seen) == 1
+        and not seen[0].survey.failure
+        and (more := _overwritten(stage, seen[0], _candidates(stage)))
+    ):
         (wider,) = observe(stage, [seen[0].survey.filled | more], [seen[0].plain])
         is_clean = _count(wider, Place.FROM_ENTRY) <= _count(seen[0], Place.FROM_ENTRY)
         if is_clean and not wider.survey.failure:
             seen = [replace(wider, survey=replace(wider.survey, overwritten=more))]
     for call, each in zip(stage.group, seen, strict=True):
         _mark_unrepeated(call, each.survey, each.plain.end)
+        each.survey.had_files = bool(stage.replayer.cwd) and "does_io" in call.routine.site
     if len(seen) == 1 and "unseen" in (call := stage.group[0]).routine.site:
         # The date and the environment may be as they were captured now, and not later.
         (result,) = stage.run_all([Setup(PLAIN, is_elsewhere=True)])
@@ -287,3 +293,13 @@ def repeats(call: Call, seen: Observation) -> bool:
     survey = replace(seen.survey, places=dict(seen.survey.places))
     _mark_unrepeated(call, survey, seen.plain.end)
     return survey.repeats
+
+
+def zeros_that_are_read(stage: Stage, seen: Observation) -> list[str]:
+    """For edited code with no survey: the arguments whose zeroing the edit may have dropped."""
+    if len(stage.group) > 1 or not seen.fills:
+        return []
+    bare = dummies_with(stage.group[0].routine.site, "bare")
+    zeros = [r for r in _candidates(stage) if r.name in bare and r.crc == _crc_of_zeros(r.nbytes)]
+    known = _overwritten(stage, seen, zeros)
+    return [record.name for record in zeros if record.name not in known]

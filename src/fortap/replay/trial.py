@@ -11,7 +11,7 @@ from fortap.compare.report import Report, Status
 from fortap.compare.survey import Place, Survey, survey_of
 from fortap.replay.fills import PLAIN
 from fortap.replay.initial import judge_initial_values
-from fortap.replay.judging import NOT_REPEATED, judge
+from fortap.replay.judging import NOT_REPEATED, doubt_zeros, doubted, judge
 from fortap.replay.locals import unset_locals
 from fortap.replay.process import Output, Replayer, ReplayError, Setup, Stage, discard
 from fortap.replay.recorded import Call, obstacle, together
@@ -23,6 +23,7 @@ from fortap.replay.surveying import (
     outputs_only,
     repeats,
     survey_captured_code,
+    zeros_that_are_read,
 )
 from fortap.store.index import DamagedStoreError
 
@@ -78,6 +79,9 @@ class Trial:
                     found = [Result(call, problem=error.cause) for call in group]
             yield from found
 
+    def _lacks_files(self, captured: list[Survey] | None) -> bool:
+        return not self.replayer.cwd and any(survey.had_files for survey in captured or ())
+
     def _observe(self, stage: Stage) -> tuple[list[Observation], list[Survey] | None, bool]:
         """Also gives the surveys of the captured code, and whether this is that code."""
         captured, plain = _surveys(stage.group), None
@@ -92,7 +96,9 @@ class Trial:
             if all(map(repeats, stage.group, seen)):
                 return seen, captured, True
         if is_unedited:
-            keep_surveys(stage.group, seen := survey_captured_code(stage, plain, show=True))
+            seen = survey_captured_code(stage, plain, show=True)
+            if not self._lacks_files(captured):
+                keep_surveys(stage.group, seen)
             return seen, [each.survey for each in seen], True
         filled = [survey.filled for survey in captured] if captured else outputs_only(stage)
         return observe(stage, filled, plain, show=True), captured, False
@@ -106,11 +112,15 @@ class Trial:
             result = Result(
                 call, report, restores=each.plain.seconds("restored"), survey=survey or each.survey
             )
+            if self._lacks_files(captured):
+                doubted(report, "the captured code was replayed with its files; give --cwd again")
             if not is_unedited:
                 program = self.kernel.job.program if self.kernel else None
                 result.notes += judge_initial_values(
                     call, each.plain.remarks, report, self.options, program
                 )
+            if not survey and report.equal and not self.options.ignore_unset:
+                doubt_zeros(call, zeros_that_are_read(stage, each), report, self.options)
             results.append(result)
         for result, each in zip(results, seen, strict=True):
             result.notes += self._causes(stage, result, each)

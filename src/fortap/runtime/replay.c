@@ -124,6 +124,7 @@ void fortap_main(const char *mark) {
   char *obstacle = fortap_site_value(about, ";obstacle="), *entry = fortap_site_value(about, ";entry=");
   if (*obstacle) refuse("obstacle", obstacle);
   if (uses_mpi) call_mpi("MPI_Init", NULL, NULL);
+  if (number_in("FORTAP_JUMBLE_CLOCKS")) fortap_jumble_clocks();
   repeats = number_in("FORTAP_REPEAT");
   fortap_procedure start = *entry ? fortap_find_symbol(entry) : NULL;
   fortap_replay_remark("site", fortap_string_of(about));

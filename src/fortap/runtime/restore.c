@@ -195,6 +195,11 @@ static char *fenced_memory(size_t size) {
   return start == MAP_FAILED || mprotect(start, usable, PROT_READ | PROT_WRITE) ? NULL : start + usable - size;
 }
 
+/* Each has its own, or a copy from one margin to another would not show. */
+static char margin_byte(const fortap_entry *entry) {
+  return (char)(fortap_margin_byte() ? fortap_margin_byte() ^ (1 + (entry - script->entries) % 15) : 0);
+}
+
 static bool is_fenced(const fortap_entry *entry) { return strcmp(entry->type, "fenced") == 0; }
 
 /* It has a margin on each side, in which a write past an argument's bounds shows. */
@@ -205,17 +210,17 @@ static char *spare_memory(fortap_entry *entry) {
   if (!start) fortap_replay_problem("memory", fortap_string_of(entry->name));
   fortap_replay_check();
   entry->spare = start + MARGIN + (is_fenced(entry) ? 0 : -(uintptr_t)start % 64);
-  memset(entry->spare - MARGIN, fortap_margin_byte(), MARGIN);
-  memset(entry->spare + size, fortap_margin_byte(), is_fenced(entry) ? 0 : MARGIN);
+  memset(entry->spare - MARGIN, margin_byte(entry), MARGIN);
+  memset(entry->spare + size, margin_byte(entry), is_fenced(entry) ? 0 : MARGIN);
   return entry->spare;
 }
 
-static bool is_spoilt(const char *margin) { return *margin != (char)fortap_margin_byte() || memcmp(margin, margin + 1, MARGIN - 1); }
+static bool is_spoilt(const fortap_entry *entry, const char *margin) { return *margin != margin_byte(entry) || memcmp(margin, margin + 1, MARGIN - 1); }
 
 void fortap_check_margins(void) {
   for (const fortap_entry *entry = script->entries; entry < script->entries + script->count; entry++) {
     if (!entry->spare || *entry->children == '-') continue;
-    if (!is_spoilt(entry->spare - MARGIN) && (is_fenced(entry) || !is_spoilt(entry->spare + entry->size))) continue;
+    if (!is_spoilt(entry, entry->spare - MARGIN) && (is_fenced(entry) || !is_spoilt(entry, entry->spare + entry->size))) continue;
     fortap_replay_remark("overrun", fortap_string_of(entry->children));
     fortap_verify_finding(fortap_string_of(entry->children), "the routine now writes outside its bounds", true);
   }

@@ -10,6 +10,9 @@ const char *fortap_program_identity(void);
 uint32_t fortap_crc_of_zeros(size_t size);
 void fortap_fill_static_locals(int byte);
 
+/* clocks.c */
+void fortap_jumble_clocks(void);
+
 /* fills.c: chosen bytes in unset memory, during a replay */
 extern int fortap_fill_byte; /* -1: memory is left as it is */
 bool fortap_fills_read(char *text, fortap_script *inputs);

@@ -23,6 +23,6 @@ def may_write(site: Mapping[str, str], field: str) -> bool:
 
 
 def dummies_with(site: Mapping[str, str], attribute: str) -> set[str]:
-    """The attribute is `out` or `value`."""
+    """The attribute is `out`, `value`, or `bare` for no INTENT."""
     dummies = (each.split(":") for each in site.get("dummies", "").split(","))
     return {name for name, *attributes in dummies if attribute in attributes}

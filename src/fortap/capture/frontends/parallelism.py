@@ -81,3 +81,15 @@ def _team_use(scope: Scope) -> str:
             uses.append((statement.line, asked[0][:-1]))
     outside = (what for line, what in sorted(uses) if not any(line in lines for lines in own))
     return next((f"{what} in {scope.name}" for what in outside), "")
+
+
+def leaves_messages(usage: Usage) -> bool:
+    """Whether what it sends may arrive only after it has returned."""
+    called = " ".join(_called(usage))
+
+    def calls(pattern: str) -> bool:
+        return bool(re.search(rf"\bmpi_(?:{pattern})\b", called))
+
+    is_unreceived = calls(r"i?[bsr]?send") and not calls(r"i?m?recv")
+    is_unfinished = calls(r"i[bsr]?send|start(all)?") and not calls(r"(wait|test)(all|any|some)?")
+    return is_unreceived or is_unfinished or (calls("put|accumulate") and not calls(r"win_\w+"))
