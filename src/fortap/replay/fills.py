@@ -1,5 +1,6 @@
 """The bytes that a replay puts in what the call should not read. runtime/fills.c applies them."""
 
+import functools
 import sys
 from collections.abc import Collection
 from typing import NamedTuple
@@ -12,6 +13,7 @@ from fortap.store.savepoint import Savepoint
 _INTEGER = 101  # a larger one, taken for a size, could exhaust the memory
 
 
+@functools.lru_cache(maxsize=4)  # each run of a call asks
 def inputs_of(start: Savepoint) -> dict[str, Record]:
     """All data on entry, intent(out) too, by the names that a script uses."""
     names = (entry["name"].lstrip(":") for line in start.entries for entry in line)

@@ -207,23 +207,23 @@ def _candidates(stage: Stage) -> list[Record]:
 
 
 def _is_overwritten(call: Call, seen: Observation, tried: Output, before: Record) -> bool:
-    """`tried` differs from the high run only in that this field was filled too."""
+    """`tried` differs from the plain run only in that this field was filled."""
     overwrites = False
-    for name, full_name, high in _records(call, seen.fills[0]):
+    for name, full_name, plain in _records(call, seen.plain):
         now = tried.end.contents.find(full_name)
-        if name == before.name and isinstance(now, Record) and are_alike(high, now):
-            left = holding(now, HIGH.pattern(now)) & ~changed(before, high)
-            overwrites = not left.all() and not np.any(_moved(high, now) & ~left)
-        elif name not in seen.survey.places and np.any(_moved(high, now)):
+        if name == before.name and isinstance(now, Record) and are_alike(plain, now):
+            left = holding(now, HIGH.pattern(now)) & ~changed(before, plain)
+            overwrites = not left.all() and not np.any(_moved(plain, now) & ~left)
+        elif np.any(_moved(plain, now)) and Place.ERRATIC not in seen.survey.places.get(name, ()):
             return False
-    return overwrites and tried.printed == seen.fills[0].printed
+    return overwrites and tried.printed == seen.plain.printed
 
 
 def _overwritten(stage: Stage, seen: Observation, candidates: list[Record]) -> frozenset[str]:
     """Old code has no INTENT, and work arrays live in modules. Each field tried costs a run."""
-    found = set()
+    found, fill = set(), HIGH._replace(memory=0)
     for batch in (candidates[at : at + 3] for at in range(0, len(candidates), 3)):
-        results = stage.run_all([Setup(HIGH, [seen.survey.filled | {r.name}]) for r in batch])
+        results = stage.run_all([Setup(fill, [{record.name}]) for record in batch])
         found |= {
             record.name
             for record, result in zip(batch, results, strict=True)

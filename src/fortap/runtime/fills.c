@@ -12,7 +12,7 @@
 #include <malloc.h>
 #endif
 
-enum { CHUNK = 48 << 10, NEAR = 64 << 10, MARGIN = 512 << 10, DEEPEST = 64 << 20 };
+enum { CHUNK = 48 << 10, NEAR = 64 << 10, MARGIN = 512 << 10, DEEPEST = 32 << 20 };
 
 int fortap_fill_byte = -1;
 static int chosen_byte = -1;
