@@ -52,8 +52,9 @@ def _environment(tmp_path_factory):
 class Project:
     """A scratch directory in which to write Fortran and run commands."""
 
-    def __init__(self, path):
+    def __init__(self, path, surveys=True):
         self.path = path
+        self.surveys = surveys  # in `capture`; it takes time that most tests can save
 
     def write(self, name, text):
         """Text is dedented up to a `|` margin if it has one, as fixed form needs."""
@@ -101,6 +102,7 @@ class Project:
             module.unlink()
         plain = self.sh("./plain", status=None, **env)
         command = f"run {name} {options} --fflags {shlex.quote(fflags)}"
+        command += "" if self.surveys else " --no-survey"
         self.last = self.fortap(command, plain.returncode, **env)
         assert self.last.stdout == plain.stdout
         return self.open()
@@ -133,8 +135,8 @@ class Project:
 
 
 @pytest.fixture
-def project(tmp_path):
-    return Project(tmp_path)
+def project(tmp_path, request):
+    return Project(tmp_path, surveys=bool(request.node.get_closest_marker("surveyed")))
 
 
 def series(store, savepoint, field):

@@ -6,6 +6,8 @@ import pytest
 
 from fortap.compare.survey import Place, survey_of
 
+pytestmark = pytest.mark.surveyed
+
 TEXT = """
     module m
       real, target :: a(2) = 1, b(2) = 1

@@ -1,6 +1,9 @@
 """A replay compares all that a call does, also what leaves no trace in its arguments."""
 
+import pytest
 from conftest import series
+
+pytestmark = pytest.mark.surveyed
 
 
 def edited(project, text, old, new, status, name="p.f90"):

@@ -1,5 +1,9 @@
 """Restoring never hides an edit to an initial value, and a harmless edit stays equal."""
 
+import pytest
+
+pytestmark = pytest.mark.surveyed
+
 TEXT = """
     module constants
       real, parameter :: g0 = 9.5, lapse0 = 0.25

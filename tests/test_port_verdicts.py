@@ -10,6 +10,8 @@ from conftest import ROOT, Project
 from fortap import FortapError, testing
 from fortap.testing import CannotTell, Mismatch
 
+pytestmark = pytest.mark.surveyed
+
 # Most routines are called twice, so that the second call finds its results in place.
 PROGRAM = """
 module m

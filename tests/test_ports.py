@@ -10,6 +10,8 @@ from conftest import ROOT, Project
 
 from fortap import FortapError, testing
 
+pytestmark = pytest.mark.surveyed
+
 MODEL = """
 module m
   type grid_type

@@ -4,6 +4,8 @@ import json
 
 import pytest
 
+pytestmark = pytest.mark.surveyed
+
 
 def verdicts(project, status, command="replay capture p.f90", **env):
     output = project.fortap(f"{command} --json", status, **env).stdout

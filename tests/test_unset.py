@@ -8,6 +8,8 @@ import pytest
 
 from fortap.compare.survey import Place, survey_of
 
+pytestmark = pytest.mark.surveyed
+
 STEP = """
     module m
       type cell
@@ -396,3 +398,35 @@ def test_replay_and_kernels_see_what_becomes_of_pointers(project):
         source.write_text(extracted.replace(old, new))
         project.sh("make -j2 -C kernel")
         project.sh("sh kernel/check.sh", status)
+
+
+def test_stale_bytes_that_a_call_only_copies_are_no_certain_difference(project):
+    text = """
+        module m
+          type t
+            integer(8) :: used, spare
+          end type
+        contains
+          subroutine s(x, y, made)
+            real(8) :: x(4), y(4)
+            type(t) :: made, local
+            volatile local
+            call system_clock(local%spare)
+            local%used = 1
+            y = x; made = local
+          end subroutine
+        end module
+        use m
+        real(8), allocatable :: x(:), y(:)
+        type(t), save :: made
+        integer(8) :: clock
+        call system_clock(clock)
+        x = [1d0, 2d0, 3d0, real(clock, 8)]; y = 0*x
+        call s(x, y, made)
+        end
+    """
+    project.build(text, "--routine s --all-components")
+    for store in "ab":
+        project.sh("./program", FORTAP_STORE=store)
+    doubts = project.json("diff a b", status=2)["doubts"]
+    assert sorted(doubt["field"] for doubt in doubts) == ["made%spare", "x", "y"]

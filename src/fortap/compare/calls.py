@@ -30,7 +30,7 @@ from fortap.compare.savepoints import (
     paired_records,
 )
 from fortap.compare.survey import LOST, Place, Survey, survey_of
-from fortap.compare.values import compare, differing, like_addresses, no_elements
+from fortap.compare.values import compare, differing, fingerprints, like_addresses, no_elements
 from fortap.store.contents import Found
 from fortap.store.origin import have_same_code
 from fortap.store.record import Record
@@ -45,6 +45,9 @@ _UNKNOWN = (
     f"made it, or {_PASSES}"
 )
 _WORK_ARRAY = f"the call overwrites these, and may not have read them; {_PASSES}"
+_COPIED = f"these are copies of inputs that nobody may have set; {_PASSES}"
+_STALE = f"these may be bytes that nobody set; {_PASSES}"
+_MOST_STALE = 1 << 22  # elements of one field; more than that is no padding
 _GARBAGE = f"these come from memory that nobody set; `fortap replay` names it, and {_PASSES}"
 
 
@@ -90,6 +93,7 @@ class _Call:
     outputs: dict[str, _Field]
     #: For each output, the elements that differ and that neither run is known to have set.
     inherited: dict[str, Array] = field(default_factory=dict)
+    copied: dict[str, Array] = field(default_factory=dict)  # from inputs that differ
 
     @functools.cached_property
     def is_same_code(self) -> bool:
@@ -109,6 +113,24 @@ class _Call:
         """The elements that are as on entry, in both runs."""
         a, b = (changed(on_entry(s, of.name), r) for s, r in zip(self.starts, of.pair, strict=True))
         return ~a & ~b
+
+    @functools.cached_property
+    def input_fingerprints(self) -> Array:
+        few = (of for of in self.inputs.values() if np.count_nonzero(of.differs) <= _MOST_STALE)
+        return np.concatenate(
+            [np.zeros(0, np.uint64), *(fingerprints(o.pair, o.differs) for o in few)]
+        )
+
+    def copies(self, of: _Field, among: Array) -> Array:
+        """Those that differ just as an element of an input does. Copying shows no fault."""
+        copies = no_elements(of.pair[0])
+        if self.inputs and 0 < np.count_nonzero(among) <= _MOST_STALE:
+            copies[among] = np.isin(fingerprints(of.pair, among), self.input_fingerprints)
+        return copies
+
+    def may_be_stale(self, side: Savepoint, name: str) -> bool:
+        """Assigning an object copies its fixed-size components, whether or not they are set."""
+        return "%" in name and "role" not in _entry(side, name) and self.is_same_code
 
     def places(self, side: int, record: Record) -> Array | None:
         survey = self.surveys[side] or (self.surveys[1 - side] if self.is_same_code else None)
@@ -159,16 +181,20 @@ class _Call:
         self.inherited[of.name] = take(inherited)
         copied_padding = take(surely_stale & bool(self.inputs))
         self.settle(comparer, of, copied_padding, _GARBAGE)
+        self.copied[of.name] = take(self.copies(of, rest))
+        if self.may_be_stale(self.ends[0], of.name):
+            is_set = a is not None and not self.inputs and a == Place.SET
+            self.settle(comparer, of, take(~no_elements(of.pair[0]) ^ is_set), _STALE)
         comparer.values(of.name, of.pair, rest)
 
     def judge_input(self, of: _Field, has_effect: bool) -> bool:
         """True if the program is taken to have set the elements that differ."""
         comparer, entry = self.at_start, _entry(self.starts[0], of.name)
         after = self.ends[0].contents.find(of.name)
-        harmless = _stale(self.starts, of)[0]
+        harmless, maybe_stale = _stale(self.starts, of)
         is_unread = all(survey and of.name in survey.overwritten for survey in self.surveys)
-        # Static memory starts the same in every run, but assigning an object copies its garbage.
-        is_static = "image" in entry and not ("%" in of.name and self.is_same_code)
+        may_be_stale = self.may_be_stale(self.starts[0], of.name)
+        is_static = "image" in entry and not may_be_stale  # it starts the same in every run
         if are_alike(of.pair[0], after) and (is_unread or not (has_effect or is_static)):
             left = self.inherited.get(of.name)
             harmless |= True if left is None or (is_unread and not is_static) else ~left
@@ -179,15 +205,25 @@ class _Call:
         is_constant = after is None or not may_write(self.starts[0].site, of.name)
         is_constant &= not of.pair[0].shape and entry.get("role") == "argument"
         is_constant &= bool(self.outputs) or not self.is_same_code  # it may be unset and unused
+        looks_stale = may_be_stale or (maybe_stale & of.differs).any()
         is_probe = not self.at_end.report.fields and not self.is_same_code
-        if is_static or is_constant or is_probe or (has_effect and not is_unread):
+        if (
+            is_static
+            or is_constant
+            or is_probe
+            or (has_effect and not is_unread and not looks_stale)
+        ):
             return comparer.values(of.name, of.pair, of.differs & ~harmless)
-        self.settle(comparer, of, of.differs & ~harmless, NO_EFFECT)
+        self.settle(comparer, of, of.differs & ~harmless, _STALE if has_effect else NO_EFFECT)
         return False
 
     def judge_inherited(self, of: _Field, meant: set[str]) -> None:
         """`meant` has the inputs that are known to differ."""
         comparer, among = self.at_end, self.inherited[of.name]
+        if meant:
+            comparer.values(of.name, of.pair, self.copied[of.name])
+        else:
+            self.settle(comparer, of, self.copied[of.name], _COPIED)
         stale = among & _stale(self.ends, of)[0]
         if of.name in meant:
             comparer.values(of.name, of.pair, among & ~stale)

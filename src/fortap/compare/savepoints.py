@@ -12,7 +12,7 @@ from fortap.compare.fields import (
 )
 from fortap.compare.report import Report
 from fortap.compare.survey import survey_of
-from fortap.store.contents import Found
+from fortap.store.contents import Found, Structure
 from fortap.store.index import DamagedStoreError
 from fortap.store.origin import have_same_code
 from fortap.store.record import Record
@@ -61,15 +61,21 @@ def paired_records(
                     comparer.report.uncompared[name] = "only one version of the code uses it"
                     continue
                 x, y = found
-            if name in wild:  # a pointer that was never set can look like any other
-                reason = "a pointer that was never set may hold anything"
+            reason = "a pointer that was never set may hold anything"
+            if name in wild:
                 is_certain = y == WILD and x != WILD and not comparer.at.is_start
                 is_empty = not any(isinstance(side, Record) and side.nbytes for side in (x, y))
                 if is_certain or not (is_empty or comparer.options.ignore_unset):
                     is_certain = is_certain and name in known_set()
                     comparer.layouts(name, x, y, "" if is_certain else reason)
+            elif a.entries.get(name, {}).get("role") == "pointer" and _are_empty(x, y):
+                comparer.layouts(name, x, y, reason)
             elif not is_through(name, wild) and (records := comparer.layouts(name, x, y)):
                 yield name, records
+
+
+def _are_empty(*sides: Found) -> bool:
+    return all(isinstance(side, Record | Structure) and 0 in side.shape for side in sides)
 
 
 def _known_set(ends: Pair, pointers: set[str]) -> set[str]:

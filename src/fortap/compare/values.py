@@ -156,3 +156,14 @@ def like_addresses(record: Record, address: int) -> Array:
         masks.append(in_bytes.reshape(-1, record.size).any(axis=1))
         address += len(data)
     return np.concatenate(masks)
+
+
+def fingerprints(pair: tuple[Record, Record], among: Array) -> Array:
+    """A number for each of those elements, which stands for its bytes in both records."""
+    found, start = [], 0
+    weights = np.random.default_rng(0).integers(1 << 63, size=2 * pair[0].size, dtype=np.uint64)
+    for chunks in zip(*(record.chunks() for record in pair), strict=True):
+        a, b = (_rows(record, chunk) for record, chunk in zip(pair, chunks, strict=True))
+        wanted = among[start : (start := start + len(a))]
+        found.append(np.hstack([a[wanted], b[wanted]]).astype(np.uint64) @ weights)
+    return np.concatenate(found)

@@ -249,6 +249,7 @@ class Stage:
         call, replayer = self.group[0], self.replayer
         size = sum(record.nbytes for record in inputs_of(call.start).values())
         may_meet = replayer.cwd or len(self.group) > 1 or "opens_files" in call.routine.site
+        may_meet = may_meet or call.routine.needs_mpi or "mpi@exit" in (call.end or ())
         return 1 if may_meet or size > _LARGE else 3
 
     def run_all(
