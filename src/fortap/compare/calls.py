@@ -205,7 +205,7 @@ class _Call:
         is_constant = after is None or not may_write(self.starts[0].site, of.name)
         is_constant &= not of.pair[0].shape and entry.get("role") == "argument"
         is_constant &= bool(self.outputs) or not self.is_same_code  # it may be unset and unused
-        looks_stale = may_be_stale or (maybe_stale & of.differs).any()
+        looks_stale = may_be_stale or (maybe_stale & of.differs & ~harmless).any()
         is_probe = not self.at_end.report.fields and not self.is_same_code
         if (
             is_static

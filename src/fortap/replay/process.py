@@ -18,6 +18,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from fortap.capture.symbols import MAIN_MARK
+from fortap.compare.survey import survey_of
 from fortap.errors import FortapError
 from fortap.replay.fills import FILL_VARIABLES, PLAIN, Fill, inputs_of
 from fortap.replay.recorded import Call
@@ -313,6 +314,8 @@ def _ending(status: int, call: Call, report: dict[str, list[str]]) -> str:
             "intent(out) argument is captured once it is finalised, and the call does that again; "
             "replay the caller instead"
         )
+    if call.end and survey_of(call.end):  # the captured code needed nothing more
+        return f"the program ended {how} before the routine returned"
     hints = call.gaps
     if call.routine.needs_mpi:
         hints.append("only MPI's predefined handles, such as MPI_COMM_WORLD, hold in a replay")
