@@ -5,6 +5,7 @@ import shutil
 
 import numpy as np
 import pytest
+from conftest import GNU
 
 from fortap.compare.survey import Place, survey_of
 
@@ -77,7 +78,7 @@ def test_a_survey_says_what_the_call_sets(project):
         "fresh": ["SET"] * 2 + ["NEVER_SET"] * 6,
         "c%spare": ["NEVER_SET"],
     }
-    assert survey.wild == {"c%link"}
+    assert survey.wild == ({"c%link"} if GNU else set())  # flang nullifies it
     assert survey.overwritten == {"old", "work"} and survey.filled == {"old", "work", "y", "flag"}
 
 
@@ -92,7 +93,7 @@ def test_each_dropped_zeroing_differs_although_the_memory_held_zeros(project):
         ("total = count_up(0)", "the local total of m::s"),
         ("big = 0", "the local big of m::s"),
         ("row = 0", "the local row of m::s"),
-        ("tally = 0", "the local tally of m::count_up"),
+        ("tally = 0", "the local tally of m::count_up" if GNU else "y: "),
     ]:
         edited(project, line)
         output = replay(project, 1)

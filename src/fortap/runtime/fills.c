@@ -4,6 +4,7 @@
    locals that fortap_fill_local is to fill, and then pairs of a field's name and bytes to repeat. */
 #include "unset.h"
 
+#include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -18,10 +19,18 @@ int fortap_fill_byte = -1;
 static int chosen_byte = -1;
 static long first_local, last_local;
 
+/* A fill may well spoil the heap, and a backtrace would then wait for malloc's lock for ever. */
+static void crash_quietly(void) {
+  static const int signals[] = {SIGABRT, SIGSEGV, SIGBUS, SIGFPE};
+  for (size_t i = 0; i < sizeof signals / sizeof *signals; i++) signal(signals[i], SIG_DFL);
+  setrlimit(RLIMIT_CORE, &(struct rlimit){0, 0});
+}
+
 bool fortap_fills_read(char *text, fortap_script *inputs) {
   chosen_byte = (int)strtol(text, &text, 16);
   first_local = strtol(text, &text, 10);
   last_local = strtol(text, &text, 10);
+  if (chosen_byte || text[strspn(text, " \n")]) crash_quietly();
   for (char *name; *(name = fortap_next_word(&text));) {
     fortap_entry *entry = fortap_script_find(inputs, fortap_string_of(name));
     if (!entry || !*(entry->fill = fortap_next_word(&text))) return false;
